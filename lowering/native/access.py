@@ -101,6 +101,12 @@ class Memory:
     def pointer(self, access: Load, place: Place, further: int = 0) -> Value:
         return self.code.offset(place.base, place.offset + further, stored_type(access.dtype))
 
+    def start(self, scope: Scope, access: Load, point: Point) -> Value:
+        """The address of the first lane, for an access that has a place."""
+        place = self.locate(scope, access, point)
+        assert place is not None
+        return self.pointer(access, place)
+
     def load(self, scope: Scope, access: Load, point: Point) -> Value:
         element = stored_type(access.dtype)
         if (place := self.locate(scope, access, point)) is None:
@@ -159,23 +165,27 @@ class Memory:
             value = self.builder.insert_element(value, one, I32(lane))
         return value
 
+    def as_stored(self, scope: Scope, access: Load, value: Value) -> Value:
+        """Truths as bytes, and a scalar in each lane if there are lanes."""
+        if access.dtype == "bool":
+            value = self.builder.zext(value, shaped_like(BYTE, value))
+        return value if scope.lane_axis is None else self.code.splat(value, scope.lanes)
+
     def store(self, scope: Scope, access: Load, point: Point, value: Value, streams: bool) -> None:
         """`streams` writes past the caches, and needs whole vectors to be aligned."""
         builder, place = self.builder, self.locate(scope, access, point)
         assert place is not None
-        if access.dtype == "bool":
-            value = builder.zext(value, shaped_like(BYTE, value))
+        value = self.as_stored(scope, access, value)
         if scope.lane_axis is None:
             builder.store(value, self.pointer(access, place), align=1)
             return
-        value, active = self.code.splat(value, scope.lanes), scope.active_lanes(point)
+        active = scope.active_lanes(point)
         if (step := place.steps[scope.lane_axis]) != 1:
             for lane in range(active):
                 one = builder.extract_element(value, I32(lane))
                 builder.store(one, self.pointer(access, place, lane * step), align=1)
         elif streams and active == scope.lanes:
             width = scope.lanes * itemsize(access.dtype)
-            store = builder.store(value, self.pointer(access, place), align=width)
-            store.set_metadata("nontemporal", self.code.module.add_metadata([I32(1)]))
+            self.code.stream(value, self.pointer(access, place), width)
         else:
             self.code.store(value, self.pointer(access, place), active)

@@ -153,6 +153,14 @@ class Code:
             mask = self.first_lanes(active, value.type.count)
             self.call(f"llvm.masked.store.{_suffix(value.type)}.p0", VOID, value, pointer, mask)
 
+    def stream(self, value: Value, pointer: Value, alignment: int) -> None:
+        """A store that goes past the caches."""
+        store = self.builder.store(value, pointer, align=alignment)
+        store.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
+
+    def copy(self, target: Value, source: Value, nbytes: Value) -> None:
+        self.call("llvm.memcpy.p0.p0.i64", VOID, target, source, nbytes, BIT(0))
+
     def gather(self, base: Value, indices: Value, element: Type, active: int) -> Value:
         lanes = indices.type.count
         type = ir.VectorType(element, lanes)
@@ -178,15 +186,27 @@ class Code:
             half //= 2
         return turned
 
+    def table(self, numbers: Sequence[int]) -> Value:
+        """Constant 64-bit integers, in the module."""
+        type = ir.ArrayType(I64, len(numbers))
+        table = ir.GlobalVariable(self.module, type, self.module.get_unique_name("table"))
+        table.linkage, table.global_constant, table.type = "private", True, POINTER
+        table.initializer = _literal(type, f"[{', '.join(f'i64 {n}' for n in numbers)}]")
+        return table
+
+    def reserve(self, type: Type, length: int) -> Value:
+        """Room on the stack."""
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.function.entry_basic_block)
+            start = self.builder.alloca(ir.ArrayType(type, length))
+        start.type = POINTER
+        return start
+
     def array(self, values: Sequence[Value]) -> Value:
         """Values of one type, on the stack."""
-        builder, type = self.builder, values[0].type
-        with builder.goto_entry_block():
-            builder.position_at_start(self.function.entry_basic_block)
-            start = builder.alloca(ir.ArrayType(type, len(values)))
-        start.type = POINTER
+        start = self.reserve(type := values[0].type, len(values))
         for index, value in enumerate(values):
-            builder.store(value, self.offset(start, index, type))
+            self.builder.store(value, self.offset(start, index, type))
         return start
 
     def variable(self, initial: Value) -> Value:

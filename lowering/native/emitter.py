@@ -18,7 +18,7 @@ from .arithmetic import apply, convert, emit_call, is_approximated, pick_extreme
 from .code import I32, I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
 from .cpu import CACHE_LINE, PAGE, Cpu
 from .nest import Table, count, itemsize, size, sizes, stride
-from .schedule import LONGEST_UNROLLED_FOLD, runs_along
+from .scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .scope import Point, Scope, Span
 
 _VECTORS_ALONG_A_ROW = 4

@@ -3,23 +3,23 @@
 `arguments` holds two integers for each pointer: which of `bases` it is in, and at which byte.
 """
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import product
+from functools import partial
 from typing import Any
 
-from ...dialects.te.expr import Call, Expr, Fold, FoldResult, Load, Var
+from ...dialects.te.expr import Call, Expr, FoldResult, Var
 from ...dialects.te.rewrite import walk
 from .arithmetic import is_approximated
 from .code import I64, POINTER, Code, Type, Value
-from .cpu import CACHE_LINE, Cpu
+from .cpu import Cpu
 from .emitter import Emitter
-from .nest import Nest, count, itemsize, size
-from .schedule import Schedule
+from .nest import Nest, size
+from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
+from .realigner import Realigner
+from .schedule import Schedule, Stores
 from .scope import Point, Scope, Span
 
 _MOST_UNROLLED_EPILOGUES = 8
-_TILES_AHEAD = 2
 
 
 def emit_kernel(module: Any, name: str, nest: Nest, schedule: Schedule, cpu: Cpu) -> None:
@@ -33,7 +33,12 @@ class _Kernel:
         self.nest, self.schedule = nest, schedule
         pointers = {each: self._pointer(index) for index, each in enumerate(nest.tensors())}
         self.emitter = Emitter(code, pointers, cpu)
-        self.starts = self._task_starts()
+        self.task = code.function.args[2]
+        self.starts = self._task_starts(self.task)
+        self.fetchers: Sequence[Fetcher] = ()
+        self.realigner = None
+        if schedule.stores is Stores.REALIGNED:
+            self.realigner = Realigner(self.emitter.memory, nest.target, schedule, self.starts)
 
     def _pointer(self, index: int) -> Value:
         code, (bases, arguments, _) = self.code, self.code.function.args
@@ -42,8 +47,8 @@ class _Kernel:
         )
         return code.offset(self.builder.load(code.offset(bases, which, I64), typ=POINTER), byte)
 
-    def _task_starts(self) -> Mapping[Var, Value]:
-        builder, schedule, task = self.builder, self.schedule, self.code.function.args[2]
+    def _task_starts(self, task: Value) -> Mapping[Var, Value]:
+        builder, schedule = self.builder, self.schedule
         starts: dict[Var, Value] = dict.fromkeys(schedule.order, I64(0))
         for axis in reversed(schedule.task_order or schedule.order):
             if (blocks := schedule.blocks(axis)) > 1:
@@ -53,44 +58,25 @@ class _Kernel:
         return starts
 
     def emit(self) -> None:
-        scope = Scope(lane_axis=self.schedule.lane_axis, lanes=self.schedule.lanes)
-        panel = self.schedule.panel  # which changes from task to task, by its tile or its batch
-        if panel is not None and (
-            self.schedule.task_order or len(panel.free & {*self.nest.axes}) > 1
-        ):
-            self._prefetch_next_panel(scope, panel)
-        self._loops(scope, self.schedule.order)
-        if self.schedule.streams:
+        schedule, panel = self.schedule, self.schedule.panel
+        scope = Scope(lane_axis=schedule.lane_axis, lanes=schedule.lanes)
+        # A panel changes from task to task by its tile, or by its batch.
+        if panel is not None and (schedule.task_order or len(panel.free & {*self.nest.axes}) > 1):
+            fetch_next_panel(self.emitter, self.nest, schedule, self._corner(scope, self.starts))
+        if schedule.fetched:
+            following = self._task_starts(self.builder.add(self.task, I64(1)))
+            corner = self._corner(scope, following)
+            self.fetchers = next_block_fetchers(self.emitter, self.nest, schedule, corner)
+        self._loops(scope, schedule.order)
+        if schedule.stores is not Stores.CACHED:
             self.builder.fence("seq_cst")  # such stores are not otherwise ordered
         self.builder.ret_void()
 
-    def _prefetch_next_panel(self, scope: Scope, panel: Load) -> None:
-        """Weights come from main memory, so each task fetches the next one's as it goes."""
-        schedule, memory = self.schedule, self.emitter.memory
-        fold = next((f for f in self.nest.folds() if not panel.free.isdisjoint(f.axes)), None)
-        if fold is None or not count(fold.axes):
-            return
-        spans = {a: Span(self.starts[a], 1, schedule.tile_length(a)) for a in schedule.order}
-        place = memory.locate(scope.inside(spans | dict.fromkeys(fold.axes, Span())), panel, {})
-        assert place is not None and schedule.lane_axis is not None
-        depth = count(axis for axis in fold.axes if axis in panel.free)
-        length = depth * math.prod(
-            schedule.block_length(a) for a in schedule.order if a in panel.free
+    def _corner(self, scope: Scope, starts: Mapping[Var, Value]) -> Scope:
+        """The scope of a task's first element."""
+        return scope.inside(
+            {a: Span(at, 1, self.schedule.tile_length(a)) for a, at in starts.items()}
         )
-        cursor = self.code.variable(memory.pointer(panel, place, length))
-        tiles = math.prod(
-            schedule.block_length(a) // schedule.tile_length(a) for a in schedule.order
-        )
-        advance = -(-length * itemsize(panel.dtype) // (tiles * count(fold.axes)))
-
-        def on_step(current: Fold) -> None:
-            if current is fold:
-                position = self.builder.load(cursor, typ=POINTER)
-                for byte in range(0, advance, CACHE_LINE):
-                    self.code.prefetch(self.code.offset(position, byte))
-                self.builder.store(self.code.offset(position, advance), cursor)
-
-        self.emitter.on_step = on_step
 
     def _loops(self, scope: Scope, axes: Sequence[Var]) -> None:
         if not axes:
@@ -121,32 +107,7 @@ class _Kernel:
             stop = self.code.intrinsic("smin", builder.add(start, I64(block)), I64(size(axis)))
             self.code.repeat(start, stop, tile, body)
 
-    def _prefetch_next_tiles(self, scope: Scope, source: Load) -> None:
-        """A turned tile reads more rows than the processor follows. Fetches ahead both ways."""
-        memory, axis = self.emitter.memory, scope.lane_axis
-        if axis is None or (place := memory.locate(scope, source, {})) is None:
-            return
-        step, length = place.steps[axis], scope.spans[axis].length
-        along = _TILES_AHEAD * CACHE_LINE // itemsize(source.dtype)
-        across = _TILES_AHEAD * self.schedule.tile_length(axis) * step
-        for ahead, lane in product((along, across), range(length)):
-            self.code.prefetch(memory.pointer(source, place, lane * step + ahead))
-
-    def _prefetch_next_stores(self, scope: Scope) -> None:
-        """Stores finish in order, so each line that is missing would hold up all the rest."""
-        memory, target, axis = self.emitter.memory, self.nest.target, scope.lane_axis
-        assert axis is not None
-        for point in scope.points(set(self.nest.axes) - {axis}, {}):
-            place = memory.locate(scope, target, point)
-            assert place is not None
-            ahead = _TILES_AHEAD * self.schedule.tile_length(axis) * place.steps[axis]
-            self.code.prefetch(memory.pointer(target, place, ahead), write=True)
-
     def _tile(self, scope: Scope) -> None:
-        if self.schedule.turned is not None:
-            self._prefetch_next_tiles(scope, self.schedule.turned)
-            if not self.schedule.streams:
-                self._prefetch_next_stores(scope)
         rows = [
             a for a, span in scope.spans.items() if span.length > 1 and a is not scope.lane_axis
         ]
@@ -160,8 +121,15 @@ class _Kernel:
     def _finish(self, scope: Scope) -> None:
         nest, points = self.nest, scope.points(set(self.nest.axes), {})
         values = [self.emitter.value(scope, nest.value, point) for point in points]
-        for point, value in zip(points, values):
-            self.emitter.memory.store(scope, nest.target, point, value, self.schedule.streams)
+        if self.realigner is None:
+            store, streams = self.emitter.memory.store, self.schedule.stores is Stores.STREAMED
+            stores = [partial(store, scope, nest.target, *e, streams) for e in zip(points, values)]
+        else:
+            stores = self.realigner.take(scope, points, values)
+        for index, each in enumerate(stores):
+            each()
+            for fetcher in self.fetchers:  # a few at a time, as a burst would stall the loads
+                fetcher.fetch(index, len(stores))
 
     def _row_by_row(self, scope: Scope, row: Var) -> None:
         """A long epilogue needs registers, so the tile's sums wait on the stack for a loop."""

@@ -32,7 +32,8 @@ from .memory import Buffer, Pointer, View, flatten, place_in_target
 from .nest import Nest, count, itemsize, shape_of
 from .packing import pack
 from .pieces import cut, make_safe
-from .schedule import Schedule, choose_schedule
+from .schedule import Schedule
+from .scheduler import choose_schedule
 from .winograd import apply_winograd
 
 Progress = Callable[[int, int], None]
