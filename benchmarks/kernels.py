@@ -3,7 +3,7 @@
 python benchmarks/kernels.py
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from xdsl_relax import ops, te
 
 LAYOUT_CHANGES = {
     "NCHW to NHWC": ((8, 64, 112, 112), lambda n, c, h, w: (n, h, w, c)),
+    "NCHW to NHWC, odd sizes": ((8, 67, 111, 111), lambda n, c, h, w: (n, h, w, c)),
     "NHWC to NCHW": ((8, 112, 112, 64), lambda n, h, w, c: (n, c, h, w)),
     "NCHW to NCHW16c": ((16, 256, 56, 56), lambda n, c, h, w: (n, c // 16, h, w, c % 16)),
     "NCHW to NCHW16c, padded": ((16, 60, 111, 111), lambda n, c, h, w: (n, c // 16, h, w, c % 16)),
@@ -23,6 +24,7 @@ LAYOUT_CHANGES = {
     "Matrix transpose, 2501 x 2703": ((2501, 2703), lambda i, j: (j, i)),
     "2-D tiling": ((3072, 3072), lambda i, j: (i // 32, j // 32, i % 32, j % 32)),
     "4-D permutation": ((50, 60, 70, 48), lambda a, b, c, d: (d, b, a, c)),
+    "4-D reversal, odd sizes": ((47, 53, 51, 55), lambda a, b, c, d: (d, c, b, a)),
 }
 SIDE = 4096
 random = np.random.default_rng(0)
@@ -32,23 +34,31 @@ def compiled(function: Callable[..., object], *arrays: np.ndarray) -> Callable[[
     return partial(rx.compile(rx.trace(function, *arrays), threads=1), *arrays)
 
 
+def print_row(start: str, ratios: Iterable[float]) -> None:
+    print(f"| {start} |", *(f"{each:.2f} |" for each in ratios), flush=True)
+
+
 def compare(
     name: str, ours: Callable[[], object], peer: Callable[[], object], rounds: int = 7
-) -> float:
+) -> None:
     mine, theirs = time_in_turns({"ours": ours, "peer": peer}, rounds).values()
-    print(f"| {name} | {mine * 1e3:.1f} | {theirs * 1e3:.1f} | {mine / theirs:.2f} |", flush=True)
-    return mine / theirs
+    print_row(f"{name} | {mine * 1e3:.1f} | {theirs * 1e3:.1f}", [mine / theirs])
 
 
 def layout_changes() -> None:
-    print("| Layout change | xdsl-relax, ms | NumPy copy, ms | Ratio |\n|---|---|---|---|")
+    """`np.copyto` is the harder peer: it writes to memory that is already mapped."""
+    print("| Layout change | ms | Over `x.copy()` | Over `np.copyto` |\n|---|---|---|---|")
     ratios = []
     for name, (shape, index_map) in LAYOUT_CHANGES.items():
         x = random.random(shape, np.float32)
         ours = compiled(partial(ops.layout_transform, index_map=index_map, pad_value=0), x)
         np.testing.assert_array_equal(ours()[index_map(*np.indices(shape, sparse=True))], x)
-        ratios.append(compare(f"{name}, {x.nbytes / 1e6:.0f} MB", ours, x.copy))
-    print(f"\nGeometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}\n")
+        turns = {"ours": ours, "copy": x.copy, "copyto": partial(np.copyto, np.empty_like(x), x)}
+        mine, *peers = time_in_turns(turns, rounds=7).values()
+        ratios.append([mine / each for each in peers])
+        print_row(f"{name}, {x.nbytes / 1e6:.0f} MB | {mine * 1e3:.1f}", ratios[-1])
+    print_row("Geometric mean |", map(geometric_mean, zip(*ratios)))
+    print()
 
 
 @rx.define_op("bench.matmul")

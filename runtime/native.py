@@ -20,6 +20,7 @@ from ..lowering.native.module import MachineCode, Module, emit_module, optimize
 from ..lowering.native.nest import itemsize
 from ..lowering.native.plan import Plan, Progress, operations, plan, traffic
 from .guards import GUARD_BYTES, guarded
+from .results import ResultMemory
 
 _Run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
 
@@ -94,7 +95,7 @@ class NativeProgram:
         is_small = sum(max(cost[1:]) for cost in self._costs) < _LEAST_WORK_FOR_THREADS
         self._threads = 1 if is_small else threads
         self._is_guarded = guard
-        self._outputs = [(shape, buffer.dtype) for buffer, shape in plan.outputs]
+        self._outputs = [ResultMemory(shape, buffer.dtype) for buffer, shape in plan.outputs]
         self._link(plan, module.kernels)
         self._idle: list[_Workspace] = []
         self._pool: tuple[int, ThreadPoolExecutor] | None = None
@@ -160,7 +161,7 @@ class NativeProgram:
         return profiles
 
     def _execute(self, arrays: Sequence[Array], clock: int) -> list[Array]:
-        results = [aligned_empty(shape, dtype) for shape, dtype in self._outputs]
+        results = [each.take() for each in self._outputs]
         try:
             workspace = self._idle.pop()
         except IndexError:

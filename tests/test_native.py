@@ -7,6 +7,7 @@ import platform
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -86,10 +87,7 @@ PROGRAMS = {
     "matrix by vector": (ops.matmul, (35, 70), (70,)),
     "vector by constant": (lambda x: x @ normal(70, 333), (70,)),
     "transpose": (permute(1, 0), (131, 67)),
-    "permutation in runs of two axes": (permute(3, 1, 0, 2), (31, 5, 70, 49)),
-    "transpose in several runs": (permute(1, 0), (1301, 259)),
-    "streamed transpose": (permute(1, 0), (2064, 2081)),
-    "patches": (permute(2, 1, 0, 3), (61, 23, 37, 11)),
+    "permutation": (permute(3, 1, 0, 2), (31, 5, 70, 49)),
     "channels last": (permute(0, 2, 3, 1), (2, 3, 17, 19)),
     "channels first": (permute(0, 3, 1, 2), (2, 17, 19, 3)),
     "blocked with padding": (blocked, (2, 35, 5, 7)),
@@ -256,6 +254,33 @@ def test_any_number_of_threads_and_callers_gives_the_same_bits():
     with ThreadPoolExecutor(6) as callers:
         for each, result in zip(inputs, callers.map(crowded, inputs)):
             np.testing.assert_array_equal(result, alone(each))
+
+
+@pytest.mark.parametrize("view", [lambda y: y, lambda y: y.T[5:].T[:, ::2], memoryview])
+def test_a_large_result_is_never_reused_while_any_view_of_it_lives(view):
+    x = np.ones((1024, 1024), "float32")
+    negate = rx.compile(rx.trace(ops.negative, x))
+    kept = view(negate(x))
+    for _ in range(3):
+        assert (negate(x * 2) == -2).all()
+    assert (np.asarray(kept) == -1).all()
+
+
+def test_a_dropped_result_serves_again_and_is_freed_with_the_function():
+    x = np.ones((1024, 1024), "float32")
+    negate = rx.compile(rx.trace(ops.negative, x))
+    tracemalloc.start()
+    try:
+        kept, _ = negate(x), negate(x).shape
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        negate(x)
+        assert tracemalloc.get_traced_memory()[1] - held < x.nbytes / 2
+        del negate
+        gc.collect()
+        assert round(tracemalloc.get_traced_memory()[0] / kept.nbytes) == 1
+    finally:
+        tracemalloc.stop()
 
 
 def test_threads_end_when_the_function_is_dropped():

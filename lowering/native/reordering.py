@@ -58,7 +58,8 @@ def _stores(nest: Nest, cpu: Cpu) -> Stores:
     if _nbytes(target) <= _STREAMED_CACHES * cpu.l2_bytes or not _is_even(target):
         return Stores.CACHED
     steps = [pointer.offset + address(target).constant, *(stride(target, a) or 0 for a in others)]
-    if all(step * width % CACHE_LINE == 0 for step in steps):
+    # Streaming a part of a line is many times slower than an ordinary store.
+    if all(each * width % CACHE_LINE == 0 for each in (*steps, size(axis))):
         return Stores.STREAMED
     return Stores.REALIGNED if size(axis) * width >= _SHORTEST_REALIGNED_ROW else Stores.CACHED
 

@@ -20,7 +20,7 @@ _TASK_STEPS = 1 << 14
 class Stores(Enum):
     CACHED = auto()
     STREAMED = auto()
-    """Past the caches, which spares reading each line first. Every row starts a line."""
+    """Past the caches, which spares reading each line first. Rows are whole lines."""
     REALIGNED = auto()
     """Streamed too, after shifting rows that start anywhere into whole lines."""
 
