@@ -85,18 +85,19 @@ def apply(code: Code, primitive: str, dtype: str, values: Sequence[Value]) -> Va
     return getattr(builder, primitive + "_" * iskeyword(primitive))(*values)
 
 
+def beats(code: Code, dtype: str, largest: bool, x: Value, y: Value) -> Value:
+    """Whether `x` is the more extreme. NaN beats all but NaN."""
+    is_no_better = apply(code, "le", dtype, [x, y] if largest else [y, x])
+    return code.builder.and_(code.builder.not_(is_no_better), apply(code, "eq", dtype, [y, y]))
+
+
 def pick_extreme(
     code: Code, dtype: str, largest: bool, a: Sequence[Value], b: Sequence[Value]
 ) -> list[Value]:
-    """The better of two `(value, position)` pairs: NaN wins, and of equals the earlier."""
-    builder = code.builder
-
-    def beats(x: Value, y: Value) -> Value:
-        is_no_better = apply(code, "le", dtype, [x, y] if largest else [y, x])
-        return builder.and_(builder.not_(is_no_better), apply(code, "eq", dtype, [y, y]))
-
-    is_earlier = builder.and_(builder.icmp_signed("<", b[1], a[1]), builder.not_(beats(a[0], b[0])))
-    wins = builder.or_(beats(b[0], a[0]), is_earlier)
+    """The better of two `(value, position)` pairs, and of equals the earlier."""
+    builder, is_no_worse = code.builder, code.builder.not_(beats(code, dtype, largest, a[0], b[0]))
+    is_earlier = builder.and_(builder.icmp_signed("<", b[1], a[1]), is_no_worse)
+    wins = builder.or_(beats(code, dtype, largest, b[0], a[0]), is_earlier)
     return [builder.select(wins, *pair) for pair in zip(b, a)]
 
 

@@ -14,7 +14,7 @@ from ...dialects.te.rewrite import loads, walk
 from ...dialects.te.simplify import node_of, to_affine
 from ...dialects.te.tensor import Tensor
 from .access import Memory
-from .arithmetic import apply, convert, emit_call, is_approximated, pick_extreme
+from .arithmetic import apply, beats, convert, emit_call, is_approximated, pick_extreme
 from .code import I32, I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
 from .cpu import CACHE_LINE, PAGE, Cpu
 from .nest import Table, count, itemsize, size, sizes, stride
@@ -272,16 +272,7 @@ class Emitter:
         fold, axis = node.fold, node.fold.axes[-1]
         across = replace(scope, lane_axis=axis, lanes=lanes)
         if (reduction := fold.as_reduction()) is None:
-            largest = cast(tuple[Expr, bool], as_arg_reduction(fold))[1]
-            carried = dict.fromkeys(fold.accumulators, scope.free(node) | {axis})
-            return self._sweep(
-                replace(across, carried={**scope.carried, **carried}),
-                fold,
-                point,
-                [self._operand(across, init, point, True) for init in fold.inits],
-                lambda inside, at, values: self._step(inside, fold, [at], values, True),
-                lambda a, b: pick_extreme(self.code, fold.inits[0].dtype, largest, a, b),
-            )
+            return self._extreme_of_row(across, fold, point)
         primitive, term = reduction
         dtype = _accumulator_dtype(
             primitive, term, count(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
@@ -301,6 +292,25 @@ class Emitter:
         return [
             convert(self.code, apply(self.code, primitive, dtype, [init, total]), dtype, node.dtype)
         ]
+
+    def _extreme_of_row(self, scope: Scope, fold: Fold, point: Point) -> list[Value]:
+        """The value and its position. 32-bit positions take half the registers and selects."""
+        code, builder, (axis,) = self.code, self.builder, fold.axes
+        term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
+        index = I32 if size(axis) < 1 << 31 else I64
+
+        def advance(inside: Scope, at: Point, best: Sequence[Value]) -> list[Value]:
+            value = self._operand(inside, term, at, True)
+            start = code.splat(builder.trunc(inside.spans[axis].start, index), scope.lanes)
+            ramp = vector_constant(index, range(at[axis], at[axis] + scope.lanes))
+            wins = beats(code, term.dtype, largest, value, best[0])
+            return [builder.select(wins, *e) for e in zip((value, builder.add(start, ramp)), best)]
+
+        worst = self._operand(scope, fold.inits[0], point, True)
+        neutral = [worst, code.splat(index(0), scope.lanes)]
+        merge = partial(pick_extreme, code, term.dtype, largest)
+        value, position = self._sweep(scope, fold, point, neutral, advance, merge)
+        return [value, builder.zext(position, I64)]
 
     def _sweep(
         self,
