@@ -56,6 +56,10 @@ def run(fn, *arrays, backend="numpy"):
     return rx.compile(rx.trace(fn, *arrays), backend=backend)(*arrays)
 
 
+def main_of(function, *arrays):
+    return rx.trace(function, *arrays).body.block.first_op
+
+
 def parse(text):
     module = Parser(context(), text).parse_module()
     module.verify()

@@ -15,7 +15,7 @@ from itertools import pairwise
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, main_of
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -98,10 +98,6 @@ PROGRAMS = {
     "row reductions": (lambda x: (ops.sum(x, 1), ops.max(x, 1), ops.argmin(x, 1)), (7, 201)),
     "column reductions": (lambda x: (ops.sum(x, 0), ops.min(x, 0), ops.argmax(x, 0)), (33, 201)),
 }
-
-
-def main_of(function, *arrays):
-    return rx.trace(function, *arrays).body.block.first_op
 
 
 @pytest.mark.parametrize("cpu", CPUS)

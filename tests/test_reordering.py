@@ -6,8 +6,8 @@ from functools import partial
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from support import main_of
 
-import xdsl_relax as rx
 from xdsl_relax import ops
 from xdsl_relax.lowering.native.cpu import find_cpu, host
 from xdsl_relax.lowering.native.module import emit_module
@@ -20,11 +20,11 @@ FAMILIES = [name for name in ("avx512", "avx2", "sse4", "neon") if find_cpu(name
 
 def planned(function, arrays, family, l2_bytes=32 << 10):
     cpu = replace(find_cpu(family), l1_bytes=4 << 10, l2_bytes=l2_bytes)
-    return plan(rx.trace(function, *arrays).body.block.first_op, cpu, winograd=False), cpu
+    return plan(main_of(function, *arrays), cpu, winograd=False), cpu
 
 
 def run(function, arrays, family, **caches):
-    """The result, computed on two threads between guard zones, and the schedules taken."""
+    """The result, computed on up to two threads between guard zones, and the schedules taken."""
     steps, cpu = planned(function, arrays, family, **caches)
     (result,) = NativeProgram(steps, emit_module(steps, cpu), cpu, threads=2, guard=True)(arrays)
     return result, [step.schedule for step in steps.steps]

@@ -248,22 +248,12 @@ class Emitter:
         carried = {**scope.carried, **dict.fromkeys(fold.accumulators, scope.free(node))}
 
         def step(inside: Scope, values: Sequence[Value]) -> list[Value]:
-            return self._step(replace(inside, carried=carried), fold, points, values, is_vector)
+            inside, slots = replace(inside, carried=carried), product(points, fold.accumulators)
+            inside.known.update((inside.key(e, at), v) for (at, e), v in zip(slots, values))
+            return [self._operand(inside, e, at, is_vector) for at in points for e in fold.steps]
 
         inits = [self._operand(scope, e, at, is_vector) for at in points for e in fold.inits]
         return _in_groups(self._loops(scope, fold.axes, inits, step), len(fold.inits))
-
-    def _step(
-        self,
-        scope: Scope,
-        fold: Fold,
-        points: Sequence[Point],
-        values: Sequence[Value],
-        as_vector: bool,
-    ) -> list[Value]:
-        slots = product(points, fold.accumulators)
-        scope.known.update((scope.key(each, at), v) for (at, each), v in zip(slots, values))
-        return [self._operand(scope, step, at, as_vector) for at in points for step in fold.steps]
 
     def _along_row(
         self, scope: Scope, node: FoldResult, point: Point, lanes: int

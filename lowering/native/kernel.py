@@ -38,7 +38,9 @@ class _Kernel:
         self.fetchers: Sequence[Fetcher] = ()
         self.realigner = None
         if schedule.stores is Stores.REALIGNED:
-            self.realigner = Realigner(self.emitter.memory, nest.target, schedule, self.starts)
+            axis = nest.axes[-1]
+            run = self.starts[axis], self._stop(axis)
+            self.realigner = Realigner(self.emitter.memory, nest.target, schedule, *run)
 
     def _pointer(self, index: int) -> Value:
         code, (bases, arguments, _) = self.code, self.code.function.args
@@ -56,6 +58,11 @@ class _Kernel:
                 starts[axis] = builder.mul(block, I64(schedule.block_length(axis)))
                 task = builder.udiv(task, I64(blocks))
         return starts
+
+    def _stop(self, axis: Var) -> Value:
+        """Where this task ends along `axis`."""
+        end = self.builder.add(self.starts[axis], I64(self.schedule.block_length(axis)))
+        return self.code.intrinsic("smin", end, I64(size(axis)))
 
     def emit(self) -> None:
         schedule, panel = self.schedule, self.schedule.panel
@@ -104,8 +111,7 @@ class _Kernel:
         if min(block, size(axis)) <= tile:
             body(start)
         else:
-            stop = self.code.intrinsic("smin", builder.add(start, I64(block)), I64(size(axis)))
-            self.code.repeat(start, stop, tile, body)
+            self.code.repeat(start, self._stop(axis), tile, body)
 
     def _tile(self, scope: Scope) -> None:
         rows = [

@@ -25,9 +25,9 @@ def fetch_next_panel(emitter: Emitter, nest: Nest, schedule: Schedule, corner: S
     start = memory.start(corner.inside(dict.fromkeys(fold.axes, Span())), panel, {})
     depth = count(axis for axis in fold.axes if axis in panel.free)
     length = depth * math.prod(schedule.block_length(a) for a in schedule.order if a in panel.free)
-    nbytes, tiles = length * itemsize(panel.dtype), math.prod(map(schedule.tiles, schedule.order))
+    nbytes = length * itemsize(panel.dtype)
     cursor = code.variable(code.offset(start, nbytes))
-    advance = -(-nbytes // (tiles * count(fold.axes)))
+    advance = -(-nbytes // (schedule.tiles_per_task * count(fold.axes)))
 
     def on_step(current: Fold) -> None:
         if current is fold:
@@ -66,14 +66,15 @@ def next_block_fetchers(
 ) -> list[Fetcher]:
     """`corner` is where the next task starts. A prefetch past a buffer's end does no harm."""
     fetchers: list[Fetcher] = []
-    tiles = math.prod(map(schedule.tiles, schedule.order))
     for access in schedule.fetched:
         is_target = access is nest.target
         lines = _ends if is_target and schedule.stores is Stores.REALIGNED else _lines
         offsets = [each for run in _runs(access, schedule) for each in lines(*run)]
         if len(offsets) * CACHE_LINE <= emitter.cpu.l2_bytes // 2:  # or they would not stay
             origin = emitter.memory.start(corner, access, {})
-            fetchers.append(Fetcher(emitter.code, origin, offsets, tiles, is_target))
+            fetchers.append(
+                Fetcher(emitter.code, origin, offsets, schedule.tiles_per_task, is_target)
+            )
     return fetchers
 
 

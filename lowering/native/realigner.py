@@ -9,14 +9,14 @@ holds the previous tile's bytes and then this one's, and the line is cut from ac
 A task's first and last tile share lines with other tasks, and are copied the ordinary way.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from ...dialects.te.expr import Load, Var
+from ...dialects.te.expr import Load
 from .access import Memory
 from .code import I64, Value, ir
 from .cpu import CACHE_LINE
-from .nest import itemsize, size
+from .nest import itemsize
 from .schedule import Schedule
 from .scope import Point, Scope
 
@@ -24,19 +24,17 @@ _LINE = ir.VectorType(I64, CACHE_LINE // 8)
 
 
 class Realigner:
-    """For tiles that are one line long, and follow one another along the lane axis."""
+    """For tiles that are one line long, and follow one another from `start` to `stop`."""
 
     def __init__(
-        self, memory: Memory, target: Load, schedule: Schedule, starts: Mapping[Var, Value]
+        self, memory: Memory, target: Load, schedule: Schedule, start: Value, stop: Value
     ) -> None:
         assert schedule.lane_axis is not None
         self.memory, self.code, self.builder = memory, memory.code, memory.builder
         self.target, self.axis = target, schedule.lane_axis
         (self.rows,) = (each for each in schedule.tile if each is not self.axis)
         self.windows = self.code.reserve(_LINE, 2 * schedule.tile_length(self.rows))
-        self.start = starts[self.axis]
-        stop = self.builder.add(self.start, I64(schedule.block_length(self.axis)))
-        self.stop = self.code.intrinsic("smin", stop, I64(size(self.axis)))
+        self.start, self.stop = start, stop
 
     def take(
         self, scope: Scope, points: Sequence[Point], values: Sequence[Value]
@@ -53,10 +51,8 @@ class Realigner:
 
     def _write(self, scope: Scope, row: int) -> None:
         code, builder, span = self.code, self.builder, scope.spans[self.axis]
-        held, target = (
-            self._tile_in_window(row),
-            self.memory.start(scope, self.target, {self.rows: row}),
-        )
+        held = self._tile_in_window(row)
+        target = self.memory.start(scope, self.target, {self.rows: row})
         line = builder.neg(builder.and_(builder.ptrtoint(target, I64), I64(CACHE_LINE - 1)))
         is_first = builder.icmp_signed("==", span.start, self.start)
         is_last = builder.icmp_signed("==", builder.add(span.start, I64(span.length)), self.stop)

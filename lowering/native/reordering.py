@@ -13,7 +13,7 @@ from ...dialects.te.expr import Load, Var
 from .cpu import CACHE_LINE, Cpu
 from .memory import Pointer
 from .nest import Nest, address, count, itemsize, size, stride
-from .schedule import Schedule, Stores
+from .schedule import Schedule, Stores, even_share
 
 _STREAMED_CACHES = 16
 """A result of this many second-level caches will have left the third before it is read."""
@@ -87,8 +87,8 @@ def _box(
         if not ends:
             break
         _, axis = min(ends, key=lambda each: each[0])
-        halved, tile = -(-size(axis) // (2 * box[axis])), tiled.tile_length(axis)
-        box[axis] = tile * -(-size(axis) // (halved * tile))
+        tile = tiled.tile_length(axis)
+        box[axis] = tile * even_share(-(-size(axis) // tile), 2 * box[axis] // tile)
     return box
 
 

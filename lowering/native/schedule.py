@@ -49,10 +49,6 @@ class Schedule:
     def block_length(self, axis: Var) -> int:
         return self.block.get(axis) or self.tile_length(axis)
 
-    def tiles(self, axis: Var) -> int:
-        """How many tiles a task has along `axis`."""
-        return self.block_length(axis) // self.tile_length(axis)
-
     def blocks(self, axis: Var) -> int:
         return -(-size(axis) // self.block_length(axis))
 
@@ -68,6 +64,10 @@ class Schedule:
     @property
     def tasks(self) -> int:
         return math.prod(map(self.blocks, self.order))
+
+    @property
+    def tiles_per_task(self) -> int:
+        return math.prod(self.block_length(a) // self.tile_length(a) for a in self.order)
 
 
 def _steps_per_element(nest: Nest) -> int:
