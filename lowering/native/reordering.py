@@ -13,7 +13,7 @@ from ...dialects.te.expr import Load, Var
 from .cpu import CACHE_LINE, Cpu
 from .memory import Pointer
 from .nest import Nest, address, count, itemsize, size, stride
-from .schedule import Schedule, Stores, even_share
+from .schedule import Schedule, Stores, even_share, lanes_for
 
 _STREAMED_CACHES = 16
 """A result of this many second-level caches will have left the third before it is read."""
@@ -32,7 +32,7 @@ def transposition(nest: Nest, lanes: int, cpu: Cpu) -> Schedule | None:
     if (found := next(pairs, None)) is None:
         return None
     rows, source = found
-    lanes = min(lanes, 1 << (max(size(axis), 4) - 1).bit_length())
+    lanes = lanes_for(max(size(axis), 4), lanes)
     tiled = Schedule(nest.axes, axis, lanes, {rows: lanes, axis: line}, stores=_stores(nest, cpu))
     return _in_boxes(nest, tiled, source, cpu)
 

@@ -107,3 +107,8 @@ def with_tasks(nest: Nest, schedule: Schedule) -> Schedule:
 def even_share(total: int, most: int) -> int:
     """The size of the fewest, near-equal parts of `total` that are no larger than `most`."""
     return -(-total // -(-total // max(most, 1)))
+
+
+def lanes_for(length: int, most: int) -> int:
+    """The narrowest vector that holds `length` elements, up to `most` lanes."""
+    return min(most, 1 << (length - 1).bit_length())

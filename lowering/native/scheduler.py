@@ -13,7 +13,7 @@ from .cpu import PAGE, Cpu
 from .memory import Pointer
 from .nest import Nest, Table, address, count, itemsize, size, sole_variable, stride, table_axes
 from .reordering import in_patches, transposition
-from .schedule import Schedule, even_share, with_tasks
+from .schedule import Schedule, even_share, lanes_for, with_tasks
 
 _LONGEST_REPEATED_CODE = 40
 LONGEST_UNROLLED_FOLD = 9
@@ -84,7 +84,7 @@ def runs_along(fold: Fold, lanes: int) -> bool:
 
 def _plain(nest: Nest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Schedule:
     axis = nest.axes[-1]
-    lanes = min(lanes, 1 << (size(axis) - 1).bit_length())
+    lanes = lanes_for(size(axis), lanes)
     vectors = -(-size(axis) // lanes)
     rows = nest.axes[-2] if len(nest.axes) > 1 else None
     if folds and rows is not None and _overlap(folds, rows):
@@ -133,7 +133,7 @@ def _contraction(nest: Nest, found: _Contraction, lanes: int, cpu: Cpu) -> Sched
     is_across = any(stride(each, axis) not in (0, 1) for each in loads([vector]))
     if panel is None and is_across and runs_along(found.fold, lanes):
         return None
-    lanes = min(lanes, 1 << (size(axis) - 1).bit_length())
+    lanes = lanes_for(size(axis), lanes)
     tiles = ((rows, *_register_tile(rows, axis, lanes, found, cpu)) for rows in reusing[::-1])
     alone = None, 1, even_share(-(-size(axis) // lanes), 8), 0.0
     rows, height, vectors, _ = min(tiles, key=lambda each: each[-1], default=alone)
