@@ -188,14 +188,15 @@ class NativeProgram:
             self._run(*shared, 0, 1, clock)
             return
         workspace.counters.fill(0)
+        run, threads, in_use = self._run, self._threads, [self, workspace, arrays]
 
-        def take_part(thread: int, _: object = (self, workspace, arrays)) -> None:
+        def take_part(thread: int, _: object = in_use) -> None:
             """Holds on to what the code uses, should the caller be interrupted."""
-            self._run(*shared, thread, self._threads, clock)
+            run(*shared, thread, threads, clock)
 
         pool, helpers = self._own_pool(), list[Future[None]]()
         try:
-            helpers += (pool.submit(take_part, thread) for thread in range(1, self._threads))
+            helpers += (pool.submit(take_part, thread) for thread in range(1, threads))
         except RuntimeError:  # Python is exiting, or has no thread to give. One can do it all.
             self._pool = None
             pool.shutdown(cancel_futures=True)
@@ -203,6 +204,7 @@ class NativeProgram:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        in_use.clear()  # the pool keeps `take_part` until its thread next wakes
 
     def _own_pool(self) -> ThreadPoolExecutor:
         """Threads do not survive a fork. They end when the pool is dropped."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -277,6 +278,21 @@ def test_a_dropped_result_serves_again_and_is_freed_with_the_function():
         assert round(tracemalloc.get_traced_memory()[0] / kept.nbytes) == 1
     finally:
         tracemalloc.stop()
+
+
+def test_a_helper_thread_that_wakes_late_keeps_nothing_alive():
+    x, awake = np.ones((1024, 1024), "float32"), threading.Event()
+    program = native.prepare(main_of(ops.negative, x), threads=2)
+    program._own_pool().submit(awake.wait)
+    try:
+        (result,) = program([x])
+        assert (result == -1).all()
+        references = [weakref.ref(each) for each in (x, result, program)]
+        del x, result, program
+        gc.collect()
+        assert [each() is None for each in references] == [True] * 3
+    finally:
+        awake.set()
 
 
 def test_threads_end_when_the_function_is_dropped():
