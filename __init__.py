@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import dialects, frontend, lowering, ops, passes, registry, te
+    from .dialects.core.errors import Error
+    from .dialects.core.types import TensorSpec
     from .dialects.define import define_op
-    from .dialects.errors import Error
     from .dialects.indexing import IndexMap, Layout
-    from .dialects.layout_rule import InferCorrectLayoutOutput
-    from .dialects.types import TensorSpec
+    from .dialects.layout.answer import InferCorrectLayoutOutput
     from .frontend.onnx_import import from_onnx
     from .frontend.tracing import trace
     from .runtime.compiled import compile
@@ -39,11 +39,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Error": ".dialects.errors",
+    "Error": ".dialects.core.errors",
     "IndexMap": ".dialects.indexing",
-    "InferCorrectLayoutOutput": ".dialects.layout_rule",
+    "InferCorrectLayoutOutput": ".dialects.layout.answer",
     "Layout": ".dialects.indexing",
-    "TensorSpec": ".dialects.types",
+    "TensorSpec": ".dialects.core.types",
     "compile": ".runtime.compiled",
     "define_op": ".dialects.define",
     "from_onnx": ".frontend.onnx_import",

@@ -1,7 +1,7 @@
 """Users' own ops, and rules for any op. See docs/writing-an-op.md."""
 
-from .dialects.layout_rule import InferCorrectLayoutOutput
-from .dialects.registry import (
+from .dialects.layout.answer import InferCorrectLayoutOutput
+from .dialects.rules.registry import (
     OpPattern,
     TempOpAttr,
     get,
@@ -12,7 +12,7 @@ from .dialects.registry import (
     register_stateful,
     scope,
 )
-from .dialects.user_ops import attach, register
+from .dialects.rules.user_ops import attach, register
 
 __all__ = [
     "InferCorrectLayoutOutput",

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from . import errors as errors
 from .dialect import Relax as Relax
 
 if TYPE_CHECKING:
-    from .constant import ConstantOp as ConstantOp
+    from .core.constant import ConstantOp as ConstantOp
     from .ops import *
     from .ops.image import *
     from .ops.nn import *

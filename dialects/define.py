@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
-from . import registry, storage
-from .attributes import Attrs
-from .axes import Axes
-from .builder import call
-from .derived_rule import DerivedRule
-from .errors import Error
-from .expand import Call
-from .formula import BlockBuilder, checked_outputs
-from .formula_axes import axes_of, pattern_of
+from .core.errors import Error
+from .core.types import TensorSpec
+from .layout.axes import Axes
+from .layout.derived_rule import DerivedRule
+from .layout.formula_axes import axes_of, pattern_of
+from .rules import registry, storage
+from .rules.attributes import Attrs
+from .rules.builder import call
+from .rules.expand import OpCall
+from .rules.formula import BlockBuilder, checked_outputs
+from .rules.user_ops import register
 from .te.bounds import keep_in_bounds
-from .te.tensor import Tensor, placeholder
-from .types import TensorSpec
-from .user_ops import register
+from .te.expr import Tensor
+from .te.tensor import placeholder
 
 
 def define_op(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -125,7 +126,7 @@ class _DefinedOp:
             entry.reset_attr(registry.PATTERN)
             entry.set_attr(registry.PATTERN, widest, registry.BUILT_IN_LEVEL)
 
-    def legalize(self, bb: BlockBuilder, call: Call) -> Any:
+    def legalize(self, bb: BlockBuilder, call: OpCall) -> Any:
         return bb.call_te(self.apply, call.args, call.attrs)
 
     def match_axes(self, types: Sequence[TensorSpec], attrs: Attrs) -> Axes:

@@ -2,9 +2,10 @@
 
 from xdsl.ir import Dialect
 
-from . import registry
-from .constant import ConstantOp
-from .operation import RelaxOp
+from . import ops as ops  # importing the families registers their ops
+from .core.constant import ConstantOp
+from .ops.base import RelaxOp
+from .rules import registry
 
 Relax = Dialect(
     "relax",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xdsl_relax import ops
 from xdsl_relax.dialects import Relax
-from xdsl_relax.dialects.operation import RelaxOp
+from xdsl_relax.dialects.ops.base import RelaxOp
 
 PAGE = Path(__file__).with_name("ops.md")
 

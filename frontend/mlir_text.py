@@ -24,10 +24,10 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from ..dialects.constant import source_between
-from ..dialects.dense import make_exact, repair_hexadecimal_floats
-from ..dialects.errors import Error, describe_location, located
-from ..dialects.limits import MAX_LITERAL_ELEMENTS
+from ..dialects.core.constant import source_between
+from ..dialects.core.dense import make_exact, repair_hexadecimal_floats
+from ..dialects.core.errors import Error, describe_location, located
+from ..dialects.core.limits import MAX_LITERAL_ELEMENTS
 
 
 class _Lexer(MLIRLexer):

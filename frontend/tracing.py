@@ -7,9 +7,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
-from ..dialects.builder import Value, as_value, building
-from ..dialects.errors import Error
-from ..dialects.types import Array, TensorSpec
+from ..dialects.core.errors import Error
+from ..dialects.core.types import Array, TensorSpec
+from ..dialects.rules.builder import Value, as_value, building
 
 
 def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array) -> ModuleOp:

@@ -1,6 +1,6 @@
 """The passes that lower relax to upstream dialects, and their rewrite patterns."""
 
-from .legalize import LegalizeOp, LegalizePass
-from .to_loops import ToLoopsPass
+from .upstream.legalize import LegalizeOp, LegalizePass
+from .upstream.to_loops import ToLoopsPass
 
 __all__ = ["LegalizeOp", "LegalizePass", "ToLoopsPass"]

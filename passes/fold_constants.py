@@ -21,16 +21,16 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
-from ..dialects import registry
-from ..dialects.attributes import Attrs
-from ..dialects.constant import ConstantOp, constant_value
-from ..dialects.dense import Dense, keep_constants_exact, to_array, to_dense
-from ..dialects.errors import located
-from ..dialects.evaluate import evaluate, evaluate_call
-from ..dialects.expand import NoLegalizerError
-from ..dialects.inference import attrs_of, infer, specs_of
-from ..dialects.limits import MAX_FOLDED_BYTES
-from ..dialects.types import TensorSpec, element_type, is_runnable
+from ..dialects.core.constant import ConstantOp, constant_value
+from ..dialects.core.dense import Dense, keep_constants_exact, to_array, to_dense
+from ..dialects.core.errors import located
+from ..dialects.core.limits import MAX_FOLDED_BYTES
+from ..dialects.core.types import TensorSpec, element_type, is_runnable
+from ..dialects.rules import registry
+from ..dialects.rules.attributes import Attrs
+from ..dialects.rules.evaluate import evaluate, evaluate_call
+from ..dialects.rules.expand import NoLegalizerError
+from ..dialects.rules.inference import attrs_of, infer, specs_of
 
 _LAYOUT_CHANGES = (
     "relax.layout_transform",

@@ -17,12 +17,18 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import SymbolTable, is_side_effect_free
 from xdsl.utils.hints import isa
 
-from ..dialects import registry, storage
-from ..dialects.attributes import Attrs, to_attribute
-from ..dialects.errors import Error, located
-from ..dialects.inference import attrs_of, has_shape_in_result, infer, specs_of, tensor_operands
-from ..dialects.limits import MAX_CALL_DEPTH
-from ..dialects.types import TensorSpec, normalize_axis
+from ..dialects.core.errors import Error, located
+from ..dialects.core.limits import MAX_CALL_DEPTH
+from ..dialects.core.types import TensorSpec, normalize_axis
+from ..dialects.rules import registry, storage
+from ..dialects.rules.attributes import Attrs, to_attribute
+from ..dialects.rules.inference import (
+    attrs_of,
+    has_shape_in_result,
+    infer,
+    specs_of,
+    tensor_operands,
+)
 
 
 def _truncating_divide(a: int, b: int) -> int:

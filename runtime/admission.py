@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ..dialects.errors import Error, located
-from ..dialects.limits import MAX_LIVE_BYTES
-from ..dialects.types import check_runnable
+from ..dialects.core.errors import Error, located
+from ..dialects.core.limits import MAX_LIVE_BYTES
+from ..dialects.core.types import check_runnable
 
 
 def memory_limit() -> int:

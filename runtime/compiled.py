@@ -12,8 +12,8 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.errors import Error
-from ..dialects.types import Array, TensorSpec, check_runnable
+from ..dialects.core.errors import Error
+from ..dialects.core.types import Array, TensorSpec, check_runnable
 from . import programs, reference, signature
 from .admission import admit
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..dialects.types import Array
-from ..lowering.native.memory import aligned_empty
+from ..dialects.core.types import Array
+from ..lowering.native.planning.memory import aligned_empty
 
 GUARD_BYTES = 256
 _PATTERN = 0xFF  # as floats, NaN, which shows in a result if it is read

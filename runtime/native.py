@@ -11,14 +11,15 @@ from itertools import accumulate
 import numpy as np
 from xdsl.dialects import func
 
-from ..dialects.errors import Error
-from ..dialects.types import Array
-from ..lowering.native.cpu import Cpu, find_cpu, host
-from ..lowering.native.driver import COUNTER_STRIDE
-from ..lowering.native.memory import Arena, Buffer, aligned_empty, in_one_block
-from ..lowering.native.module import MachineCode, Module, emit_module, optimize
-from ..lowering.native.nest import itemsize
-from ..lowering.native.plan import Plan, Progress, operations, plan, traffic
+from ..dialects.core.errors import Error
+from ..dialects.core.types import Array
+from ..lowering.native.codegen.driver import COUNTER_STRIDE
+from ..lowering.native.codegen.module import MachineCode, Module, emit_module, optimize
+from ..lowering.native.pipeline import plan
+from ..lowering.native.planning.cpu import Cpu, find_cpu, host
+from ..lowering.native.planning.memory import Arena, Buffer, aligned_empty, in_one_block
+from ..lowering.native.planning.nest import itemsize
+from ..lowering.native.scheduling.plan import Plan, Progress, operations, traffic
 from .guards import GUARD_BYTES, guarded
 from .results import ResultMemory
 

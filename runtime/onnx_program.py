@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from onnx import ValueInfoProto
 from xdsl.dialects import func
 
-from ..dialects.errors import Error
-from ..dialects.types import TensorSpec
-from ..frontend.onnx_import import from_onnx
-from ..frontend.onnx_model import Source, graph_inputs, load_model, read_type, text
+from ..dialects.core.errors import Error
+from ..dialects.core.types import TensorSpec
+from ..frontend.onnx.importer import from_onnx
+from ..frontend.onnx.model import Source, graph_inputs, load_model, read_type, text
 from .signature import Input
 
 _NAMELESS = {"", "?", "*", "-1", "None"}

@@ -26,13 +26,13 @@ from xdsl.ir import Attribute
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
-from ..dialects import registry
-from ..dialects.constant import ConstantOp
-from ..dialects.dense import keep_constants_exact
-from ..dialects.errors import Error, located
-from ..dialects.types import TensorSpec, dtype_name
+from ..dialects.core.constant import ConstantOp
+from ..dialects.core.dense import keep_constants_exact
+from ..dialects.core.errors import Error, located
+from ..dialects.core.types import TensorSpec, dtype_name
+from ..dialects.rules import registry
 from ..frontend.mlir_text import SourceParser, new_context, parse, read_module, verify
-from ..lowering.legalize import LegalizePass
+from ..lowering.upstream.legalize import LegalizePass
 from ..passes.specialize import specialize
 from .signature import Input
 

@@ -7,14 +7,14 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..dialects import registry
-from ..dialects.constant import constant_value
-from ..dialects.errors import located
-from ..dialects.evaluate import evaluate, follows_reference
-from ..dialects.expand import descend, expand_op, no_legalizer
+from ..dialects.core.constant import constant_value
+from ..dialects.core.errors import located
+from ..dialects.core.types import Array
+from ..dialects.rules import registry
+from ..dialects.rules.evaluate import evaluate, follows_reference
+from ..dialects.rules.expand import descend, expand_op, no_legalizer
 from ..dialects.te.evaluate import evaluate as evaluate_formula
-from ..dialects.types import Array
-from ..lowering.stages import StageGraph
+from ..lowering.upstream.reader import UpstreamGraph
 from .admission import with_last_uses
 
 
@@ -73,7 +73,7 @@ def _prepare_formulas(
     arguments: Sequence[SSAValue], body: Sequence[Operation], results: Sequence[SSAValue]
 ) -> Callable[[Sequence[Array]], list[Array]]:
     """Upstream ops have no reference, so a function with any is computed from its formulas."""
-    graph = StageGraph()
+    graph = UpstreamGraph()
     inputs = [graph.tensor(each) for each in arguments]
     for op in body:
         graph.add(op)

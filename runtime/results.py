@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dialects.types import Array
-from ..lowering.native.memory import aligned_empty
-from ..lowering.native.nest import itemsize
+from ..dialects.core.types import Array
+from ..lowering.native.planning.memory import aligned_empty
+from ..lowering.native.planning.nest import itemsize
 
 _RECYCLED_BYTES = range(4 << 20, (256 << 20) + 1)
 

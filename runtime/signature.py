@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.errors import Error
-from ..dialects.types import Array, TensorSpec
+from ..dialects.core.errors import Error
+from ..dialects.core.types import Array, TensorSpec
 
 
 @dataclass(frozen=True)

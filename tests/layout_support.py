@@ -6,9 +6,9 @@ import numpy as np
 from support import apply
 
 import xdsl_relax as rx
-from xdsl_relax.dialects.builder import Value, building
 from xdsl_relax.dialects.indexing.placement import Fill
-from xdsl_relax.dialects.moves import emit_refill, fill_of
+from xdsl_relax.dialects.ops.moves import emit_refill, fill_of
+from xdsl_relax.dialects.rules.builder import Value, building
 from xdsl_relax.passes.layout import patterns
 from xdsl_relax.passes.layout.explain import traffic
 from xdsl_relax.passes.layout.padding import PaddingAnalysis

@@ -11,7 +11,7 @@ import pytest
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from xdsl_relax.dialects.errors import Error
+from xdsl_relax.dialects.core.errors import Error
 from xdsl_relax.dialects.indexing import IndexMap, Layout
 from xdsl_relax.dialects.indexing.affine import Affine
 

@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry, te
-from xdsl_relax.dialects.attributes import Attrs
+from xdsl_relax.dialects.rules.attributes import Attrs
 from xdsl_relax.passes import CancelTransforms, ConvertOpLayout, convert_layout
 from xdsl_relax.passes.layout import LayoutGraphTarget
 

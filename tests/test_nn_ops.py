@@ -238,7 +238,7 @@ def strict_loads(monkeypatch):
         keep_in_bounds(outputs)
         return original(outputs, inputs)
 
-    monkeypatch.setattr("xdsl_relax.dialects.evaluate.evaluate_formula", checked)
+    monkeypatch.setattr("xdsl_relax.dialects.rules.evaluate.evaluate_formula", checked)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -13,7 +13,8 @@ from support import assert_same, parse, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry
-from xdsl_relax.frontend import onnx_backend, onnx_graph
+from xdsl_relax.frontend import onnx_backend
+from xdsl_relax.frontend.onnx import graph as onnx_graph
 from xdsl_relax.frontend.onnx_import import register_converter
 
 X = np.array([-1, 2, 3], np.float32)

@@ -11,7 +11,7 @@ import pytest
 from support import CASES
 
 from xdsl_relax import ops
-from xdsl_relax.dialects.operation import RelaxOp
+from xdsl_relax.dialects.ops.base import RelaxOp
 from xdsl_relax.dialects.ops.broadcasting import ElementwiseOp
 
 PAGE = runpy.run_path(str(Path(__file__).parent.parent / "docs/generate_ops.py"))

@@ -10,12 +10,12 @@ from support import assert_same, parse, run, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
-from xdsl_relax.dialects.builder import emit_all
-from xdsl_relax.dialects.derived_rule import DerivedRule
-from xdsl_relax.dialects.evaluate import evaluate_call
-from xdsl_relax.dialects.expand import expand
-from xdsl_relax.dialects.inference import attrs_of, infer
-from xdsl_relax.dialects.named_rule import Declined
+from xdsl_relax.dialects.layout.derived_rule import DerivedRule
+from xdsl_relax.dialects.layout.named_rule import Declined
+from xdsl_relax.dialects.rules.builder import emit_all
+from xdsl_relax.dialects.rules.evaluate import evaluate_call
+from xdsl_relax.dialects.rules.expand import expand
+from xdsl_relax.dialects.rules.inference import attrs_of, infer
 from xdsl_relax.dialects.te.evaluate import evaluate
 from xdsl_relax.dialects.te.tensor import placeholder
 

@@ -9,10 +9,10 @@ import pytest
 from support import main_of
 
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.cpu import find_cpu, host
-from xdsl_relax.lowering.native.module import emit_module
-from xdsl_relax.lowering.native.plan import plan
-from xdsl_relax.lowering.native.schedule import Stores
+from xdsl_relax.lowering.native.codegen.module import emit_module
+from xdsl_relax.lowering.native.pipeline import plan
+from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
+from xdsl_relax.lowering.native.scheduling.schedule import Stores
 from xdsl_relax.runtime.native import NativeProgram
 
 FAMILIES = [name for name in ("avx512", "avx2", "sse4", "neon") if find_cpu(name).runs_on(host())]

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects.errors import Error
+from ..dialects.core.errors import Error
 
 _LONGEST_MESSAGE = 4000
 

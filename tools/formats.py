@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
-from ..dialects.errors import Error
-from ..dialects.types import TensorSpec
+from ..dialects.core.errors import Error
+from ..dialects.core.types import TensorSpec
 from ..runtime.admission import admit
 from ..runtime.programs import ModuleProgram, is_lowered
 
@@ -24,8 +24,8 @@ class OnnxFrontend(Frontend):
     shapes: tuple[str, ...] = ()
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
-        from ..frontend.onnx_import import from_onnx
-        from ..frontend.onnx_model import load_model
+        from ..frontend.onnx.importer import from_onnx
+        from ..frontend.onnx.model import load_model
 
         shapes = dict(map(_parse_shape, self.shapes))
         # External weights are found beside a file; a model from a pipe can have none.

@@ -30,7 +30,7 @@ def _shorten_errors() -> None:
     """
     if not sys.argv or Path(sys.argv[0]).stem not in ("xdsl-opt", "xdsl_opt"):
         return
-    from ..dialects.errors import Error
+    from ..dialects.core.errors import Error
     from .command import describe
 
     previous = sys.excepthook

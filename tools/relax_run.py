@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..dialects.errors import Error
-from ..dialects.types import Array
+from ..dialects.core.errors import Error
+from ..dialects.core.types import Array
 from ..runtime import programs, signature
 from ..runtime.compiled import BACKENDS, CompiledFunction, Options, Progress
 from ..runtime.signature import Input

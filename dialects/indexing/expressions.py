@@ -15,8 +15,8 @@ from xdsl.ir.affine import (
     AffineExpr,
 )
 
-from ..errors import Error
-from ..limits import MAX_EXPRESSION_DEPTH, MAX_INDEX_MAP_NODES
+from ..core.errors import Error
+from ..core.limits import MAX_EXPRESSION_DEPTH, MAX_INDEX_MAP_NODES
 from .affine import Affine, Quotient, Symbol
 
 _QUASI_AFFINE = "an index map may only add indices, and use * // % with integer constants"

@@ -30,8 +30,8 @@ from xdsl.ir.affine import (
     AffineMap,
 )
 
-from ..errors import Error
-from ..limits import MAX_RANK, MAX_TABULATED_INDICES
+from ..core.errors import Error
+from ..core.limits import MAX_RANK, MAX_TABULATED_INDICES
 from .affine import Affine
 from .expressions import Index, check_quasi_affine, evaluate, to_xdsl
 from .inversion import Inversion, bounded, invert

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 from xdsl.ir.affine import AffineDimExpr
 
-from ..errors import Error
+from ..core.errors import Error
 from .affine import Affine
 from .index_map import IndexMap, Shape, closed
 from .search import maximize

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Error
-from ..limits import MAX_ENUMERATED_INDICES
+from ..core.errors import Error
+from ..core.limits import MAX_ENUMERATED_INDICES
 from .affine import Affine, Quotient, Symbol
 
 Point = dict[int, int]

@@ -1,7 +1,8 @@
 """The built-in ops by family. Each module lists its op classes and builders in `__all__`."""
 
-from ..builder import call as call
+from ..rules.builder import call as call
 from . import image as image
+from . import moves as moves
 from . import nn as nn
 from .binary import *
 from .comparisons import *

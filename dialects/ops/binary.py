@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
-from ..attributes import Attrs
-from ..builder import Operand, Value, emit
-from ..errors import Error
-from ..operation import Types, relax_op
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, kind
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
 from ..te import arithmetic
-from ..types import Array, TensorSpec, kind
+from .base import Types, relax_op
 from .broadcasting import BinaryOp, ElementwiseOp
 
 __all__ = [

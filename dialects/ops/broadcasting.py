@@ -8,12 +8,12 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, elementwise
-from ..operation import Arrays, RelaxOp, Tensors, Types
-from ..registry import OpPattern
+from ..core.types import TensorSpec, broadcast_shapes, check_kind, same_dtype
+from ..layout.axes import Axes, elementwise
+from ..rules.attributes import Attrs
+from ..rules.registry import OpPattern
 from ..te.expr import same_extent
-from ..types import TensorSpec, broadcast_shapes, check_kind, same_dtype
+from .base import Arrays, RelaxOp, Tensors, Types
 from .numerics import widen, widen_array
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from .. import te
-from ..attributes import Attrs
-from ..builder import Operand, Value, as_value
-from ..errors import Error
-from ..operation import RelaxOp
-from ..registry import blame
-from ..types import TensorSpec, is_runnable, kind
+from ..core.errors import Error
+from ..core.types import TensorSpec, is_runnable, kind
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, as_value
+from ..rules.registry import blame
+from .base import RelaxOp
 
 
 def operand_of(op: type[RelaxOp], operand: Operand, dtype: str | None = None) -> Value:

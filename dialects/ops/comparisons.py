@@ -5,8 +5,8 @@ import operator
 import numpy as np
 
 from .. import te
-from ..builder import Operand, Value, emit
-from ..operation import relax_op
+from ..rules.builder import Operand, Value, emit
+from .base import relax_op
 from .broadcasting import BinaryOp, PredicateOp, UnaryOp
 
 __all__ = [

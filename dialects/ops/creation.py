@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.irdl import operand_def, result_def, var_operand_def
 
 from .. import te
-from ..attributes import Attrs, typed_number
-from ..axes import Axes, Numbers, PerAxis
-from ..builder import Operand, Size, Value, as_value, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import dtype_prop, int_prop, number_prop
-from ..registry import OpPattern, blame
-from ..types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind
+from ..layout.axes import Axes, Numbers, PerAxis
+from ..rules.attributes import Attrs, typed_number
+from ..rules.builder import Operand, Size, Value, as_value, emit
+from ..rules.properties import dtype_prop, int_prop, number_prop
+from ..rules.registry import OpPattern, blame
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_at_least, normalize_new_axis, operand_of
 from .numerics import convert_array
 from .positions import without

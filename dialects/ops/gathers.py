@@ -11,14 +11,23 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers
-from ..builder import Operand, Value, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import int_prop, str_prop
+from ..core.errors import Error
+from ..core.types import (
+    Array,
+    Shape,
+    TensorSpec,
+    check_kind,
+    kind,
+    normalize_axis,
+    product,
+    same_size,
+)
+from ..layout.axes import Axes, Numbers
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import int_prop, str_prop
 from ..te.expr import as_expr
-from ..types import Array, Shape, TensorSpec, check_kind, kind, normalize_axis, product, same_size
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_at_least, check_choice
 from .index_tensors import (
     array_from_end,

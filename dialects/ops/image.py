@@ -10,14 +10,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs, typed_number
-from ..axes import Axes, Named
-from ..builder import Operand, Value, emit
-from ..errors import Error
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, check_kind, kind
 from ..indexing import Layout
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
-from ..types import Array, TensorSpec, check_kind, kind
+from ..layout.axes import Axes, Named
+from ..rules.attributes import Attrs, typed_number
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .nn.images import (
     Image,

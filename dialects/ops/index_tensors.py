@@ -3,11 +3,11 @@
 import numpy as np
 
 from .. import te
-from ..axes import Axes, Numbers
-from ..builder import Operand, Value
-from ..errors import Error
-from ..operation import RelaxOp, Types
-from ..types import Array, TensorSpec, check_kind, normalize_axis, same_size
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, check_kind, normalize_axis, same_size
+from ..layout.axes import Axes, Numbers
+from ..rules.builder import Operand, Value
+from .base import RelaxOp, Types
 from .checks import operand_of
 from .positions import FAR
 

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import result_def, var_operand_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers
-from ..builder import Operand, Value, as_values, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import int_prop
-from ..types import Array, TensorSpec, normalize_axis, same_dtype, same_size
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, normalize_axis, same_dtype, same_size
+from ..layout.axes import Axes, Numbers
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, as_values, emit
+from ..rules.properties import int_prop
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import normalize_new_axis
 from .positions import along_axis, splice, without
 from .shapes import flatten

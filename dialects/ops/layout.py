@@ -10,16 +10,16 @@ from xdsl.pattern_rewriter import RewritePattern
 from xdsl.traits import HasCanonicalizationPatternsTrait
 
 from .. import te
-from ..attributes import Attrs, typed_number
-from ..axes import Axes
-from ..builder import Operand, Size, Value, as_value, emit
-from ..errors import Error
+from ..core.errors import Error
+from ..core.types import Array, Shape, TensorSpec, as_shape, normalize_axes
 from ..indexing import IndexMap
 from ..indexing.placement import Placement
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import ints_prop, number_prop
-from ..registry import blame
-from ..types import Array, Shape, TensorSpec, as_shape, normalize_axes
+from ..layout.axes import Axes
+from ..rules.attributes import Attrs, typed_number
+from ..rules.builder import Operand, Size, Value, as_value, emit
+from ..rules.properties import ints_prop, number_prop
+from ..rules.registry import blame
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 
 __all__ = [
     "LayoutRefillOp",
@@ -33,12 +33,14 @@ __all__ = [
 ]
 
 
+CANONICALIZATIONS: list[RewritePattern] = []
+"""The patterns of these ops. `moves` defines them, since they build such ops themselves."""
+
+
 class _Composes(HasCanonicalizationPatternsTrait):
     @classmethod
     def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
-        from ..moves import ComposeMoves, SimplifyRefills  # which build on this module
-
-        return ComposeMoves(), SimplifyRefills()
+        return tuple(CANONICALIZATIONS)
 
 
 class MovingOp(RelaxOp):

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from .. import te
-from ..builder import Operand, Value, emit
-from ..operation import relax_op
+from ..rules.builder import Operand, Value, emit
 from ..te import arithmetic
+from .base import relax_op
 from .broadcasting import BinaryOp, PredicateOp, UnaryOp
 
 __all__ = [

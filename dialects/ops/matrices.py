@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes
-from ..builder import Operand, Value, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import dtype_prop, int_prop
-from ..types import Array, TensorSpec
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec
+from ..layout.axes import Axes
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import dtype_prop, int_prop
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .positions import FAR
 
 __all__ = ["EyeLikeOp", "EyeOp", "TrilOp", "TriuOp", "eye", "eye_like", "tril", "triu"]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .. import te
-from ..errors import Error
-from ..operation import Types
-from ..types import Array, check_kind, kind, same_dtype
+from ..core.errors import Error
+from ..core.types import Array, check_kind, kind, same_dtype
+from .base import Types
 
 
 def widen(value: te.Expr) -> te.Expr:

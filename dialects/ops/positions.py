@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from .. import te
-from ..axes import Axes, Numbers
+from ..core.types import Shape, TensorSpec, normalize_axis
+from ..layout.axes import Axes, Numbers
 from ..te.expr import as_expr, as_extent
-from ..types import Shape, TensorSpec, normalize_axis
 
 _Item = TypeVar("_Item")
 _Other = TypeVar("_Other")

@@ -10,15 +10,15 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers
-from ..builder import Operand, Value, emit
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import bool_prop, ints_prop
-from ..registry import OpPattern
+from ..core.types import Array, TensorSpec, check_kind, kind, normalize_axes
+from ..layout.axes import Axes, Numbers
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import bool_prop, ints_prop
+from ..rules.registry import OpPattern
 from ..te import arithmetic
 from ..te.expr import as_expr
-from ..types import Array, TensorSpec, check_kind, kind, normalize_axes
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_not_empty
 from .numerics import widen, widen_array
 from .positions import converted, count, mapped, reduced

@@ -7,13 +7,13 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes
-from ..builder import Operand, Value, emit
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import bool_prop, dtype_prop, int_prop
-from ..registry import OpPattern
-from ..types import Array, TensorSpec
+from ..core.types import Array, TensorSpec
+from ..layout.axes import Axes
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import bool_prop, dtype_prop, int_prop
+from ..rules.registry import OpPattern
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .numerics import convert_array, widen, widen_array
 from .positions import along_axis, converted, shape_along, splice, tensor_along
 

@@ -8,15 +8,15 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes
-from ..builder import Operand, Value, as_values, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import int_prop, str_prop
-from ..registry import OpPattern, blame
+from ..core.errors import Error
+from ..core.types import Array, Shape, TensorSpec, normalize_axis
+from ..layout.axes import Axes
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, as_values, emit
+from ..rules.properties import int_prop, str_prop
+from ..rules.registry import OpPattern, blame
 from ..te import arithmetic
-from ..types import Array, Shape, TensorSpec, normalize_axis
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .index_tensors import (
     array_from_end,

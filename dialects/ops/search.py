@@ -8,15 +8,15 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers
-from ..builder import Operand, Value, as_value, as_values, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import bool_prop, int_prop
-from ..registry import OpPattern, blame
+from ..core.errors import Error
+from ..core.types import TensorSpec, check_kind, normalize_axes, same_dtype
+from ..layout.axes import Axes, Numbers
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, as_value, as_values, emit
+from ..rules.properties import bool_prop, int_prop
+from ..rules.registry import OpPattern, blame
 from ..te.reduce import arg_reduce
-from ..types import TensorSpec, check_kind, normalize_axes, same_dtype
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .broadcasting import ElementwiseOp
 from .checks import check_holds_index, check_not_empty
 from .numerics import sorts_before

@@ -12,14 +12,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import operand_def, result_def, var_operand_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers, PerAxis
-from ..builder import Operand, Size, Value, as_value, current_site, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import ints_prop
-from ..registry import OpPattern, blame
-from ..types import Array, TensorSpec, as_shape, normalize_axes
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, as_shape, normalize_axes
+from ..layout.axes import Axes, Numbers, PerAxis
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Size, Value, as_value, current_site, emit
+from ..rules.properties import ints_prop
+from ..rules.registry import OpPattern, blame
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .broadcasting import broadcast_indices
 from .checks import normalize_new_axis
 from .positions import flattened, reshaped, without

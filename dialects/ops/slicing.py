@@ -11,15 +11,15 @@ from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType
 from xdsl.irdl import operand_def, prop_def, result_def, var_result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes, Numbers, PerAxis
-from ..builder import Operand, Value, emit, emit_all
-from ..errors import Error
-from ..limits import MAX_SECTIONS
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import bool_prop, int_prop, ints_prop
+from ..core.errors import Error
+from ..core.limits import MAX_SECTIONS
+from ..core.types import Array, TensorSpec, normalize_axes, normalize_axis, product, same_size
+from ..layout.axes import Axes, Numbers, PerAxis
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit, emit_all
+from ..rules.properties import bool_prop, int_prop, ints_prop
 from ..te.expr import as_extent
-from ..types import Array, TensorSpec, normalize_axes, normalize_axis, product, same_size
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_at_least
 from .positions import FAR, along_axis, clamp, shape_along, splice, tensor_along
 

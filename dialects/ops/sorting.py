@@ -12,14 +12,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def, var_result_def
 
 from .. import te
-from ..attributes import Attrs
-from ..axes import Axes
-from ..builder import Operand, Value, call, emit
-from ..errors import Error
-from ..operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..properties import bool_prop, dtype_prop, int_prop, str_prop
-from ..registry import OpPattern
-from ..types import Array, TensorSpec, normalize_axis
+from ..core.errors import Error
+from ..core.types import Array, TensorSpec, normalize_axis
+from ..layout.axes import Axes
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, call, emit
+from ..rules.properties import bool_prop, dtype_prop, int_prop, str_prop
+from ..rules.registry import OpPattern
+from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_choice, check_holds_index
 from .numerics import sorts_before
 from .positions import (

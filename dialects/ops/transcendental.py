@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from .. import te
-from ..builder import Operand, Value, emit
-from ..operation import relax_op
-from ..types import Array
+from ..core.types import Array
+from ..rules.builder import Operand, Value, emit
+from .base import relax_op
 from .broadcasting import FloatUnaryOp
 
 __all__ = [

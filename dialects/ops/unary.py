@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import te
-from ..attributes import Attrs
-from ..builder import Operand, Value, emit
-from ..errors import Error
-from ..operation import Arrays, Types, relax_op
-from ..properties import dtype_prop, number_prop
-from ..types import Array, kind
+from ..core.errors import Error
+from ..core.types import Array, kind
+from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
+from ..rules.properties import dtype_prop, number_prop
+from .base import Arrays, Types, relax_op
 from .broadcasting import UnaryOp
 from .numerics import convert_array
 

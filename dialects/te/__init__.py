@@ -16,7 +16,7 @@ from .arithmetic import (
     truncdiv,
     truncmod,
 )
-from .expr import Expr, Extent, Scalar, const
+from .expr import Expr, Extent, Scalar, Tensor, const
 from .functions import (
     abs,
     acos,
@@ -56,7 +56,7 @@ from .functions import (
     trunc,
 )
 from .reduce import comm_reducer, fold, max, min, prod, reduce_axis, sum
-from .tensor import Tensor, compute, update
+from .tensor import compute, update
 
 __all__ = [
     "Expr",

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Error
-from ..types import check_runnable
-from .expr import Const, Expr, Scalar, Var, as_expr, call, const, fold_results
+from ..core.errors import Error
+from ..core.types import check_runnable
+from .expr import OPERATORS, Const, Expr, Scalar, Var, as_expr, call, const, fold_results
 from .primitives import integer_range, is_float
 
 
@@ -224,3 +224,12 @@ def select(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
 def if_then_else(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
     """`a if condition else b`. The other side is not read, so its indices may be out of range."""
     return call("if", cast(condition, "bool"), *unify(a, b))
+
+
+OPERATORS.update(
+    {f.__name__: f for f in (add, subtract, multiply, divide, floordiv, floormod, power, cast)},
+    **{f.__name__: f for f in (shift_left, shift_right, less, less_equal, equal, not_equal)},
+    bitwise_and=bitwise_and,
+    bitwise_or=bitwise_or,
+    bitwise_xor=bitwise_xor,
+)

@@ -12,27 +12,31 @@ from typing import cast
 
 import numpy as np
 
-from ..errors import Error
+from ..core.errors import Error
 from ..indexing.affine import Affine
 from . import arithmetic
 from .evaluate import evaluate_on_grid
 from .expr import (
     INDEX,
     Call,
+    Compute,
     Expr,
     FoldResult,
     Load,
+    Tensor,
     Var,
     as_expr,
     call,
     const,
     fold_results,
     load,
+    loads,
+    walk,
 )
 from .primitives import COMPARISONS, is_float
-from .rewrite import Rewriter, loads, walk
+from .rewrite import Rewriter
 from .simplify import from_affine, node_of, symbol_of, to_affine
-from .tensor import Compute, Tensor, define, rebuild, redirect, schedule
+from .tensor import define, rebuild, redirect, schedule
 
 _MOST_GUARDS = 8
 """Nested conditions that are kept in mind; the innermost ones."""

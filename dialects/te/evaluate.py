@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..types import Array
+from ..core.types import Array
 from . import primitives
-from .expr import Call, Const, Expr, Fold, FoldResult, Load, Var
-from .tensor import Compute, Tensor, Update, schedule
+from .expr import Call, Compute, Const, Expr, Fold, FoldResult, Load, Tensor, Update, Var
+from .tensor import schedule
 
 _ELEMENTS_AT_ONCE = 1 << 21
 

@@ -1,4 +1,6 @@
-"""Scalar expressions: an immutable graph in which equal structure is one object.
+"""The nodes of a formula: scalar expressions, and the tensors that they read and define.
+
+Expressions are an immutable graph in which equal structure is one object.
 
 `==` builds a comparison, so ask `a is b` to learn whether two expressions are the same.
 Integer expressions know an interval, `low` to `high`, that holds their value.
@@ -7,29 +9,27 @@ Integer expressions know an interval, `low` to `high`, that holds their value.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..errors import Error
-from ..limits import MAX_EXPRESSION_DEPTH
-from ..types import check_runnable
+from ..core.errors import Error
+from ..core.limits import MAX_EXPRESSION_DEPTH
+from ..core.types import TensorSpec, check_runnable
 from . import primitives
 from .primitives import COMPARISONS, integer_range, is_float
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
-
 INDEX = "int64"
+OPERATORS: dict[str, Callable[[Any, Any], Expr]] = {}
+"""What Python's operators build, by name. `arithmetic` defines them on top of these nodes."""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Scalar], Expr]:
     def method(self: Expr, other: Scalar) -> Expr:
-        from . import arithmetic  # which builds on this module
-
-        function = getattr(arithmetic, name)
+        function = OPERATORS[name]
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -81,9 +81,7 @@ class Expr:
         return self ^ const(-1 if low else high, self.dtype)
 
     def astype(self, dtype: Any) -> Expr:
-        from .arithmetic import cast
-
-        return cast(self, dtype)
+        return OPERATORS["cast"](self, dtype)
 
     def __bool__(self) -> bool:
         raise Error(
@@ -215,6 +213,102 @@ class FoldResult(Expr):
 
     def __repr__(self) -> str:
         return f"fold{list(self.fold.axes)}{self.fold.inits}{self.fold.steps}.{self.index}"
+
+
+class Tensor:
+    """A tensor in a formula: an input, or with a `stage`, the result of one."""
+
+    def __init__(
+        self, shape: Iterable[Extent], dtype: str, name: str = "input", stage: Stage | None = None
+    ) -> None:
+        self.shape = tuple(shape)
+        self.dtype = check_runnable(dtype)
+        self.name = name
+        self.stage = stage
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec([n if isinstance(n, int) else None for n in self.shape], self.dtype)
+
+    def __getitem__(self, indices: Scalar | Sequence[Scalar]) -> Expr:
+        return self(*indices) if isinstance(indices, Sequence) else self(indices)
+
+    def __call__(self, *indices: Scalar) -> Expr:
+        if len(indices) != self.ndim:
+            raise Error(f"{self.spec} takes {self.ndim} indices, but got {len(indices)}")
+        if any(is_float(as_expr(index).dtype) for index in indices):
+            raise Error(f"the indices of {self.spec} must be integers, but got {list(indices)}")
+        return load(self, [as_expr(index).astype(INDEX) for index in indices])
+
+    def __iter__(self) -> Iterator[Expr]:
+        raise Error("a te tensor cannot be iterated over: index it")
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.spec}"
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    """Each element by itself: `result[axes] = body`."""
+
+    axes: tuple[Var, ...]
+    body: Expr
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.body,)
+
+    def reads(self) -> list[Tensor]:
+        return list(dict.fromkeys(each.tensor for each in loads([self.body])))
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """A copy of `initial`, then `result[indices] = value` for each point of `axes` in order.
+
+    The expressions read the result so far as `current`. Scans and scatters are of this kind.
+    """
+
+    initial: Tensor
+    current: Tensor
+    axes: tuple[Var, ...]
+    indices: tuple[Expr, ...]
+    value: Expr
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.indices, self.value)
+
+    def reads(self) -> list[Tensor]:
+        read = [each.tensor for each in loads(self.expressions) if each.tensor is not self.current]
+        return list(dict.fromkeys([self.initial, *read]))
+
+
+Stage = Compute | Update
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct node once, operands first."""
+    seen: set[Expr] = set()
+
+    def visit(node: Expr) -> Iterator[Expr]:
+        seen.add(node)
+        for operand in node.operands:
+            if operand not in seen:
+                yield from visit(operand)
+        yield node
+
+    for root in roots:
+        if root not in seen:
+            yield from visit(root)
+
+
+def loads(roots: Iterable[Expr]) -> list[Load]:
+    return [node for node in walk(roots) if isinstance(node, Load)]
 
 
 _Node = TypeVar("_Node", bound=Expr | Fold)

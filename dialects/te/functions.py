@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from ..types import check_runnable
+from ..core.types import check_runnable
 from .arithmetic import cast, equal, not_equal, unify
 from .expr import Const, Expr, Scalar, as_expr, call, const
 from .primitives import integer_range, is_float

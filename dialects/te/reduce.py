@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from ..errors import Error
+from ..core.errors import Error
 from .arithmetic import add, cast, if_then_else, maximum, minimum, multiply, select
 from .expr import INDEX, Expr, Fold, Scalar, SizeVar, Var, as_expr, as_extent, const, fold_results
 from .functions import max_value, min_value

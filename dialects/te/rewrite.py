@@ -1,31 +1,11 @@
 """Walking and rebuilding expressions."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from .expr import Call, Expr, FoldResult, Load, Var, as_extent, call, fold_results, load
 
 Visit = Callable[[Expr], Expr]
 """Gives the replacement for a node whose operands have been replaced already."""
-
-
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each distinct node once, operands first."""
-    seen: set[Expr] = set()
-
-    def visit(node: Expr) -> Iterator[Expr]:
-        seen.add(node)
-        for operand in node.operands:
-            if operand not in seen:
-                yield from visit(operand)
-        yield node
-
-    for root in roots:
-        if root not in seen:
-            yield from visit(root)
-
-
-def loads(roots: Iterable[Expr]) -> list[Load]:
-    return [node for node in walk(roots) if isinstance(node, Load)]
 
 
 class Rewriter:

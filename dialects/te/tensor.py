@@ -1,94 +1,30 @@
-"""Tensors, and the two kinds of stage that define them."""
+"""Defines tensors stage by stage, orders the stages, and rebuilds them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
-from ..errors import Error
-from ..limits import MAX_RANK
-from ..types import TensorSpec, check_runnable
+from ..core.errors import Error
+from ..core.limits import MAX_RANK
+from ..core.types import TensorSpec
 from .arithmetic import cast
-from .expr import INDEX, Expr, Extent, Load, Scalar, SizeVar, Var, as_expr, as_extent, load
-from .primitives import is_float
-from .rewrite import Rewriter, loads
-
-
-class Tensor:
-    """A tensor in a formula: an input, or with a `stage`, the result of one."""
-
-    def __init__(
-        self, shape: Iterable[Extent], dtype: str, name: str = "input", stage: Stage | None = None
-    ) -> None:
-        self.shape = tuple(shape)
-        self.dtype = check_runnable(dtype)
-        self.name = name
-        self.stage = stage
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def spec(self) -> TensorSpec:
-        return TensorSpec([n if isinstance(n, int) else None for n in self.shape], self.dtype)
-
-    def __getitem__(self, indices: Scalar | Sequence[Scalar]) -> Expr:
-        return self(*indices) if isinstance(indices, Sequence) else self(indices)
-
-    def __call__(self, *indices: Scalar) -> Expr:
-        if len(indices) != self.ndim:
-            raise Error(f"{self.spec} takes {self.ndim} indices, but got {len(indices)}")
-        if any(is_float(as_expr(index).dtype) for index in indices):
-            raise Error(f"the indices of {self.spec} must be integers, but got {list(indices)}")
-        return load(self, [cast(index, INDEX) for index in indices])
-
-    def __iter__(self) -> Iterator[Expr]:
-        raise Error("a te tensor cannot be iterated over: index it")
-
-    def __repr__(self) -> str:
-        return f"{self.name}: {self.spec}"
-
-
-@dataclass(frozen=True, eq=False)
-class Compute:
-    """Each element by itself: `result[axes] = body`."""
-
-    axes: tuple[Var, ...]
-    body: Expr
-
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return (self.body,)
-
-    def reads(self) -> list[Tensor]:
-        return list(dict.fromkeys(each.tensor for each in loads([self.body])))
-
-
-@dataclass(frozen=True, eq=False)
-class Update:
-    """A copy of `initial`, then `result[indices] = value` for each point of `axes` in order.
-
-    The expressions read the result so far as `current`. Scans and scatters are of this kind.
-    """
-
-    initial: Tensor
-    current: Tensor
-    axes: tuple[Var, ...]
-    indices: tuple[Expr, ...]
-    value: Expr
-
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return (*self.indices, self.value)
-
-    def reads(self) -> list[Tensor]:
-        read = [each.tensor for each in loads(self.expressions) if each.tensor is not self.current]
-        return list(dict.fromkeys([self.initial, *read]))
-
-
-Stage = Compute | Update
+from .expr import (
+    Compute,
+    Expr,
+    Extent,
+    Load,
+    Scalar,
+    SizeVar,
+    Tensor,
+    Update,
+    Var,
+    as_expr,
+    as_extent,
+    load,
+)
+from .rewrite import Rewriter
 
 
 def placeholder(spec: TensorSpec, name: str = "input") -> Tensor:

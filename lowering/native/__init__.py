@@ -1,1 +1,1 @@
-"""From `te` stages to LLVM IR. `plan` is the entry, and lists the steps in order."""
+"""The native backend, from a function to machine code. `pipeline` lists its steps in order."""

@@ -16,17 +16,17 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
-from ...dialects import registry
-from ...dialects.dense import keep_constants_exact
-from ...dialects.errors import describe_location, located
+from ...dialects.core.dense import keep_constants_exact
+from ...dialects.core.errors import describe_location, located
 from ...dialects.indexing import Layout
 from ...dialects.ops.layout import MovingOp
+from ...dialects.rules import registry
 from .choices import LayoutChoice, Rule, Rules, why_fixed
 from .explain import explain, traffic
 from .graph import Graph
 from .patterns import CancelTransforms, ConvertOpLayout, Mover
-from .planning import Cost, Plan, plan
-from .requests import Options, Requests
+from .planning import Cost, LayoutPlan, plan
+from .requests import Candidates, Requests
 from .signature import convert_signature, referenced_symbols
 
 
@@ -57,7 +57,7 @@ class _Conversion:
     warnings: list[str] = field(default_factory=list[str])
     is_optimal: bool = True
     _rules: Rules = field(default_factory=Rules)
-    _options: dict[Rule, Options] = field(default_factory=dict[Rule, Options])
+    _options: dict[Rule, Candidates] = field(default_factory=dict[Rule, Candidates])
 
     @_collector_paused()
     def run(self, module: ModuleOp) -> None:
@@ -65,7 +65,7 @@ class _Conversion:
         keep_constants_exact(module)
         called = referenced_symbols(module) if self.convert_io else set[str]()
         blocks = dict.fromkeys(op.parent for op in module.walk() if registry.find(op.name))
-        plans: list[tuple[Block, func.FuncOp | None, Plan]] = []
+        plans: list[tuple[Block, func.FuncOp | None, LayoutPlan]] = []
         for block in filter(None, blocks):
             function = self._changeable_function(block, called)
             graph = Graph(block, self._options_with_warning, function is not None)
@@ -91,15 +91,15 @@ class _Conversion:
             if op.parent:
                 cancel.match_and_rewrite(op, PatternRewriter(op))
 
-    def options_of(self, op: Operation) -> Options | None:
+    def options_of(self, op: Operation) -> Candidates | None:
         if (rule := self._rules.of(op)) is None:
             return None
         if rule not in self._options:
             with located(op):
-                self._options[rule] = Options(rule, self.requests.of(op))
+                self._options[rule] = Candidates(rule, self.requests.of(op))
         return self._options[rule]
 
-    def _options_with_warning(self, op: Operation) -> Options | None:
+    def _options_with_warning(self, op: Operation) -> Candidates | None:
         options = self.options_of(op)
         if options and options.complaint:
             self._warn(op, f"{op.name} {options.complaint}")

@@ -14,10 +14,10 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.target import Target
 
-from ...dialects.derived_rule import alphabetical
 from ...dialects.indexing import Layout
-from ...dialects.moves import move_of
+from ...dialects.layout.derived_rule import alphabetical
 from ...dialects.ops.layout import LayoutRefillOp, MovingOp
+from ...dialects.ops.moves import move_of
 from .choices import Rules
 from .explain import constants, traffic
 

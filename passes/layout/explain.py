@@ -10,16 +10,16 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ...dialects.constant import constant_value
-from ...dialects.errors import describe_location
+from ...dialects.core.constant import constant_value
+from ...dialects.core.errors import describe_location
+from ...dialects.core.types import TensorSpec
 from ...dialects.indexing import Layout
 from ...dialects.ops.layout import LayoutRefillOp, MovingOp
-from ...dialects.types import TensorSpec
 from .choices import why_fixed
 from .graph import OPEN_SIZE, bytes_of, is_foldable
-from .requests import Options
+from .requests import Candidates
 
-OptionsOf = Callable[[Operation], Options | None]
+OptionsOf = Callable[[Operation], Candidates | None]
 
 
 class Transform(NamedTuple):
@@ -134,7 +134,7 @@ class _Story:
         return "by its own rule" if options.rule.bound is None and _is_picky(options) else None
 
 
-def _is_picky(options: Options) -> bool:
+def _is_picky(options: Candidates) -> bool:
     """Whether a user's rule turns down a layout that is merely different."""
     rule = options.rule
     if not rule.names or len(rule.names[0]) < 2:

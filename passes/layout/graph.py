@@ -17,13 +17,13 @@ from xdsl.dialects.tensor import DimOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import is_side_effect_free
 
-from ...dialects import registry
-from ...dialects.constant import constant_value
+from ...dialects.core.constant import constant_value
+from ...dialects.core.types import Shape, TensorSpec
 from ...dialects.indexing.placement import Move, Placement
-from ...dialects.moves import is_plain_tensor, move_of
-from ...dialects.types import Shape, TensorSpec
+from ...dialects.ops.moves import is_plain_tensor, move_of
+from ...dialects.rules import registry
 from .choices import LayoutChoice
-from .requests import Options
+from .requests import Candidates
 
 OPEN_SIZE = 32
 """What a `?` counts as, when bytes are weighed."""
@@ -42,7 +42,7 @@ def is_foldable(op: Operation) -> bool:
 
 
 @dataclass(eq=False)
-class Tensor:
+class PlannedTensor:
     value: SSAValue
     """Some value with its element type."""
     producer: Port | None = None
@@ -52,12 +52,12 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Node:
+class PlannedOp:
     """An op with its choices. Without `options` it has just one, unless it is part of a
     signature that may change, which takes whatever is offered."""
 
     op: Operation | None = None
-    options: Options | None = None
+    options: Candidates | None = None
     signature: SSAValue | int | None = None
     """The argument, or the number of the result, that it stands for."""
     choices: list[LayoutChoice] = field(default_factory=list[LayoutChoice])
@@ -73,17 +73,17 @@ class Node:
         return self.is_fixed and len(self.ports) == 1
 
 
-class View(NamedTuple):
-    tensor: Tensor
+class TensorView(NamedTuple):
+    tensor: PlannedTensor
     placement: Placement
     """From the tensor to the value that is seen. It has an inverse."""
 
 
 @dataclass(eq=False)
 class Port:
-    node: Node
+    node: PlannedOp
     number: int
-    tensor: Tensor
+    tensor: PlannedTensor
     view: Placement
 
     def form(self, choice: LayoutChoice) -> Placement | None:
@@ -99,11 +99,11 @@ class Graph:
     """The nodes of a block, in order."""
 
     def __init__(
-        self, block: Block, options_of: Callable[[Operation], Options | None], convert_io: bool
+        self, block: Block, options_of: Callable[[Operation], Candidates | None], convert_io: bool
     ) -> None:
-        self.nodes: list[Node] = []
-        self.tensors: list[Tensor] = []
-        self._views: dict[SSAValue, View] = {}
+        self.nodes: list[PlannedOp] = []
+        self.tensors: list[PlannedTensor] = []
+        self._views: dict[SSAValue, TensorView] = {}
         if convert_io:
             for argument in filter(is_plain_tensor, block.args):
                 self._define(argument, self._plain_node(argument, signature=argument))
@@ -121,13 +121,13 @@ class Graph:
             else:
                 self._add_border(op)
 
-    def _add_op(self, op: Operation, options: Options) -> None:
+    def _add_op(self, op: Operation, options: Candidates) -> None:
         written, count = options.rule.written.placements, len(op.operands)
         views = [
             self._moved(self._view(value), Move(placement, restores=True))
             for value, placement in zip(op.operands, written)
         ]
-        node = Node(op, options, choices=list(dict.fromkeys(options.first)))
+        node = PlannedOp(op, options, choices=list(dict.fromkeys(options.first)))
         self.nodes.append(node)
         for view in views:
             self._use(node, view)
@@ -143,7 +143,9 @@ class Graph:
         """An op that takes and gives every value as it is written."""
         if op.results and constant_value(op.results[0]) is not None:
             if is_plain_tensor(value := op.results[0]):
-                self._views[value] = View(Tensor(value, is_constant=True), _identity(value))
+                self._views[value] = TensorView(
+                    PlannedTensor(value, is_constant=True), _identity(value)
+                )
             return
         read = _plain(v for each in op.walk() for v in each.operands)
         views = [self._view(value) for value in read if not op.is_ancestor(value.owner)]
@@ -154,13 +156,13 @@ class Graph:
         for value in _plain(op.results):
             self._define(value, self._plain_node(value), is_constant)
 
-    def _moved(self, view: View, move: Move) -> View:
+    def _moved(self, view: TensorView, move: Move) -> TensorView:
         placement = move.placement
         if placement.is_identity:
             return view
         step = placement.inverse if move.restores else placement
         if step and (seen := view.placement.then(step)) and seen.inverse:
-            return View(view.tensor, seen)
+            return TensorView(view.tensor, seen)
         # Padding has no inverse. The move becomes a node that does nothing, but wants its operand
         # padded, or gives its result padded.
         plain = Placement.identity(placement.extents)
@@ -168,31 +170,33 @@ class Graph:
         self._use(node, view)
         return self._produce(node, view.tensor.value, move.result_shape, view.tensor.is_constant)
 
-    def _view(self, value: SSAValue) -> View:
+    def _view(self, value: SSAValue) -> TensorView:
         if value not in self._views:  # It comes from outside the block.
             self._define(value, self._plain_node(value), constant_value(value) is not None)
         return self._views[value]
 
-    def _fixed_node(self, *placements: Placement) -> Node:
-        self.nodes.append(Node(choices=[LayoutChoice(placements)]))
+    def _fixed_node(self, *placements: Placement) -> PlannedOp:
+        self.nodes.append(PlannedOp(choices=[LayoutChoice(placements)]))
         return self.nodes[-1]
 
-    def _plain_node(self, value: SSAValue, signature: SSAValue | int | None = None) -> Node:
+    def _plain_node(self, value: SSAValue, signature: SSAValue | int | None = None) -> PlannedOp:
         node = self._fixed_node(_identity(value))
         node.signature = signature
         return node
 
-    def _define(self, value: SSAValue, node: Node, is_constant: bool = False) -> None:
+    def _define(self, value: SSAValue, node: PlannedOp, is_constant: bool = False) -> None:
         self._views[value] = self._produce(node, value, _identity(value).shape, is_constant)
 
-    def _produce(self, node: Node, value: SSAValue, shape: Shape, is_constant: bool) -> View:
-        tensor = Tensor(value, is_constant=is_constant)
+    def _produce(
+        self, node: PlannedOp, value: SSAValue, shape: Shape, is_constant: bool
+    ) -> TensorView:
+        tensor = PlannedTensor(value, is_constant=is_constant)
         tensor.producer = Port(node, len(node.ports), tensor, Placement.identity(shape))
         node.ports.append(tensor.producer)
         self.tensors.append(tensor)
-        return View(tensor, tensor.producer.view)
+        return TensorView(tensor, tensor.producer.view)
 
-    def _use(self, node: Node, view: View) -> None:
+    def _use(self, node: PlannedOp, view: TensorView) -> None:
         node.ports.append(Port(node, len(node.ports), *view))
         view.tensor.users.append(node.ports[-1])
 

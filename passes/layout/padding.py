@@ -13,17 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...dialects import registry, storage
-from ...dialects.constant import constant_value
-from ...dialects.dense import to_array
-from ...dialects.evaluate import evaluate
+from ...dialects.core.constant import constant_value
+from ...dialects.core.dense import to_array
+from ...dialects.core.types import TensorSpec, is_runnable
 from ...dialects.indexing.affine import Affine
 from ...dialects.indexing.placement import Fill, Placement
 from ...dialects.indexing.search import substitute
-from ...dialects.inference import attrs_of, specs_of
-from ...dialects.moves import fill_of, is_plain_tensor, move_of, refill_of
 from ...dialects.ops.broadcasting import ElementwiseOp
-from ...dialects.types import TensorSpec, is_runnable
+from ...dialects.ops.moves import fill_of, is_plain_tensor, move_of, refill_of
+from ...dialects.rules import registry, storage
+from ...dialects.rules.evaluate import evaluate
+from ...dialects.rules.inference import attrs_of, specs_of
 
 _EVERYWHERE = "everywhere"
 _EXACT = (0, 1, np.inf)

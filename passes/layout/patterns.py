@@ -12,16 +12,16 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 
-from ...dialects import registry
-from ...dialects.builder import Value, building
+from ...dialects.core.types import TensorSpec, kind
 from ...dialects.indexing import Layout
 from ...dialects.indexing.placement import Fill, Move, Placement
-from ...dialects.moves import emit_move, emit_refill, fill_of, move_of, refill_of
 from ...dialects.ops.layout import MovingOp
-from ...dialects.types import TensorSpec, kind
+from ...dialects.ops.moves import emit_move, emit_refill, fill_of, move_of, refill_of
+from ...dialects.rules import registry
+from ...dialects.rules.builder import Value, building
 from .choices import LayoutChoice, Rules
 from .padding import PaddingAnalysis
-from .requests import Options
+from .requests import Candidates
 
 Policy = Callable[[Operation], LayoutChoice | Sequence[Layout | str] | None]
 """Gives an op's choice, or layouts for its leading operands to ask its rule for, or nothing."""
@@ -126,7 +126,7 @@ class ConvertOpLayout(RewritePattern):
             choice = wish
         else:
             layouts = [wish] if isinstance(wish, str) else wish
-            options = Options(rule, [Layout(each) for each in layouts])
+            options = Candidates(rule, [Layout(each) for each in layouts])
             if options.complaint or not options.first:
                 return
             choice = options.first[0]

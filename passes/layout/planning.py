@@ -11,11 +11,11 @@ from itertools import product
 import numpy as np
 from xdsl.ir import Operation
 
-from ...dialects.errors import Error, located
+from ...dialects.core.errors import Error, located
+from ...dialects.core.limits import MAX_LAYOUT_CHOICES
 from ...dialects.indexing.placement import Placement
-from ...dialects.limits import MAX_LAYOUT_CHOICES
 from .choices import LayoutChoice
-from .graph import Graph, Node, Port, Tensor, bytes_of
+from .graph import Graph, PlannedOp, PlannedTensor, Port, bytes_of
 from .solver import Problem
 
 Cost = Callable[[Operation, LayoutChoice], float]
@@ -32,27 +32,27 @@ _SMALL_TABLE = 256
 
 
 @dataclass(frozen=True)
-class Plan:
-    choices: dict[Node, LayoutChoice]
+class LayoutPlan:
+    choices: dict[PlannedOp, LayoutChoice]
     is_optimal: bool
 
 
-def plan(graph: Graph, cost: Cost | None = None) -> Plan:
+def plan(graph: Graph, cost: Cost | None = None) -> LayoutPlan:
     is_complete = gather_choices(graph)
     model = _Model(graph, cost)
     values, is_exact = model.problem.minimize(model.guesses())
     chosen = {node: node.choices[value] for node, value in zip(graph.nodes, values)}
-    return Plan(chosen, is_complete and is_exact)
+    return LayoutPlan(chosen, is_complete and is_exact)
 
 
 def gather_choices(graph: Graph) -> bool:
     """Offers each op its neighbours' layouts, until none is new. Tells whether that came about."""
-    forms: dict[Tensor, set[Placement]] = {tensor: set() for tensor in graph.tensors}
+    forms: dict[PlannedTensor, set[Placement]] = {tensor: set() for tensor in graph.tensors}
     known = {node: set(node.choices) for node in graph.nodes}
-    pending: deque[tuple[Tensor, Placement]] = deque()
+    pending: deque[tuple[PlannedTensor, Placement]] = deque()
     is_complete = True
 
-    def spread(node: Node, choice: LayoutChoice) -> None:
+    def spread(node: PlannedOp, choice: LayoutChoice) -> None:
         nonlocal is_complete
         for port in node.ports:
             if port.tensor.producer and (form := port.form(choice)):
@@ -98,19 +98,19 @@ def _offer(port: Port, form: Placement) -> Sequence[LayoutChoice]:
         return node.options.offered(port.number, seen)
 
 
-def _is_written(node: Node, choice: LayoutChoice) -> bool:
+def _is_written(node: PlannedOp, choice: LayoutChoice) -> bool:
     return node.options.rule.is_written(choice) if node.options else choice is node.choices[0]
 
 
 class _Traffic:
     """The layouts in which one tensor may be given and wanted, and the price of making each."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: PlannedTensor) -> None:
         source = tensor.producer
         assert source is not None
         self.producer = source.node
         self.given = [source.key(choice) for choice in source.node.choices]
-        self.wanted: dict[Node, list[set[Hashable]]] = {}
+        self.wanted: dict[PlannedOp, list[set[Hashable]]] = {}
         self.prices: dict[Hashable, list[complex]] = {}
         """For each layout that may be wanted, its price under each choice of the producer."""
         for port in sorted(tensor.users, key=lambda port: not port.node.is_border):
@@ -154,7 +154,7 @@ class _Model:
             else:
                 self._add_switches(traffic)
 
-    def _add_table(self, traffic: _Traffic, nodes: Sequence[Node]) -> None:
+    def _add_table(self, traffic: _Traffic, nodes: Sequence[PlannedOp]) -> None:
         """A transform that several users share counts once."""
         nothing = [0j] * len(traffic.given)
         columns = [
@@ -190,9 +190,9 @@ class _Model:
             ]
             yield [*chosen.values(), *made]
 
-    def _greedy(self) -> dict[Node, int]:
+    def _greedy(self) -> dict[PlannedOp, int]:
         """Each node in turn takes what is cheapest after the choices before it."""
-        chosen: dict[Node, int] = {}
+        chosen: dict[PlannedOp, int] = {}
         made: set[tuple[_Traffic, Hashable]] = set()
         for node in self.variables:
             tensors = {p.tensor for p in node.ports if p.tensor.producer not in (None, p)}
@@ -213,7 +213,7 @@ class _Model:
         return chosen
 
 
-def _own_costs(node: Node, cost: Cost | None) -> list[complex]:
+def _own_costs(node: PlannedOp, cost: Cost | None) -> list[complex]:
     prices = [choice.cost for choice in node.choices]
     if cost and node.op and len(prices) > 1:
         with located(node.op):

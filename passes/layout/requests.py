@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
-from ...dialects import registry
-from ...dialects.axes import Named
-from ...dialects.errors import Error
+from ...dialects.core.errors import Error
 from ...dialects.indexing import IndexMap, Layout
 from ...dialects.indexing.placement import Placement
-from ...dialects.named_rule import Offer
+from ...dialects.layout.axes import Named
+from ...dialects.layout.named_rule import Offer
+from ...dialects.rules import registry
 from .choices import LayoutChoice, Rule
 
 _CONVOLUTIONS = "relax.nn.conv"
@@ -56,7 +56,7 @@ def _check_data_layout(layout: Layout) -> Layout:
     return layout
 
 
-class Options:
+class Candidates:
     """The choices of an op under a request, or under as much of that as it can meet."""
 
     def __init__(self, rule: Rule, request: Sequence[Layout] = ()) -> None:

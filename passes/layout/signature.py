@@ -10,10 +10,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.core.types import TensorSpec
 from ...dialects.indexing import IndexMap
 from ...dialects.indexing.placement import Move, Placement
-from ...dialects.moves import fill_of
-from ...dialects.types import TensorSpec
+from ...dialects.ops.moves import fill_of
 from .patterns import Mover, restore
 
 INDEX_MAP = "relax.index_map"

@@ -18,7 +18,7 @@ from math import inf, prod
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...dialects.limits import MAX_PLANNING_TABLE
+from ...dialects.core.limits import MAX_PLANNING_TABLE
 
 Costs = NDArray[np.complex128]
 

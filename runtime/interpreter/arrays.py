@@ -9,9 +9,9 @@ from xdsl.dialects import bufferization, memref, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, ShapedType, i1
 from xdsl.ir import Operation
 
-from ...dialects.dense import Dense, check_length
-from ...dialects.errors import Error, describe_location
-from ...dialects.types import Array
+from ...dialects.core.dense import Dense, check_length
+from ...dialects.core.errors import Error, describe_location
+from ...dialects.core.types import Array
 from .values import Function, Semantics, storage_dtype
 
 _FREED = 0xA5

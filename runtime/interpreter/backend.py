@@ -14,12 +14,12 @@ from xdsl.interpreters.scf import ScfFunctions
 from xdsl.traits import SymbolTable
 from xdsl.utils.exceptions import InterpretationError
 
-from ...dialects.errors import Error
-from ...dialects.types import Array
-from ...lowering.legalize import brief_errors
-from ...lowering.to_loops import ToLoopsPass
+from ...dialects.core.errors import Error
+from ...dialects.core.types import Array
+from ...lowering.upstream.legalize import brief_errors
+from ...lowering.upstream.to_loops import ToLoopsPass
 from .implementations import Implementation, as_functions, box_all, install
-from .loops import Nest
+from .loops import PreparedLoop
 from .values import Semantics, from_numpy, to_numpy, unbox
 
 
@@ -53,8 +53,8 @@ def _interpreter(module: ModuleOp) -> Interpreter:
 
 def _loop_runner(semantics: Semantics) -> Implementation:
     @cache
-    def nest_of(op: scf.ForOp) -> Nest | None:
-        return Nest(op, semantics) if Nest.supports(op, semantics) else None
+    def nest_of(op: scf.ForOp) -> PreparedLoop | None:
+        return PreparedLoop(op, semantics) if PreparedLoop.supports(op, semantics) else None
 
     def run(interpreter: Interpreter, op: scf.ForOp, values: PythonValues) -> PythonValues:
         if (nest := nest_of(op)) is None:

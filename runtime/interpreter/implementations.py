@@ -28,14 +28,14 @@ from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolTable
 from xdsl.utils.hints import isa
 
-from ...dialects import registry
-from ...dialects.attributes import Attrs
-from ...dialects.constant import ConstantOp
-from ...dialects.errors import located
-from ...dialects.evaluate import evaluate, evaluate_call
-from ...dialects.inference import attrs_of, tensor_operands
-from ...dialects.operation import RegisteredOp
-from ...dialects.types import Array
+from ...dialects.core.constant import ConstantOp
+from ...dialects.core.errors import located
+from ...dialects.core.types import Array
+from ...dialects.rules import registry
+from ...dialects.rules.attributes import Attrs
+from ...dialects.rules.evaluate import evaluate, evaluate_call
+from ...dialects.rules.inference import attrs_of, tensor_operands
+from ...dialects.rules.operation import RegisteredOp
 from .arrays import ARRAY_SEMANTICS, check_indices, initial_value
 from .scalars import SCALAR_SEMANTICS, normalizer
 from .values import Function, Semantics, box, from_numpy, storage_dtype, to_numpy, unbox

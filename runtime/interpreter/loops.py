@@ -18,7 +18,7 @@ def _branch(taken: Function, other: Function, condition: int) -> Sequence[Any]:
     return taken() if condition else other()
 
 
-class Nest:
+class PreparedLoop:
     """An `scf.for`, prepared to run. Each of its values has a slot in one list."""
 
     def __init__(self, loop: scf.ForOp, semantics: Semantics) -> None:

@@ -21,9 +21,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from ...dialects.errors import Error
+from ...dialects.core.errors import Error
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
-from ...lowering.opcodes import FLOAT_OPS
+from ...lowering.upstream.opcodes import FLOAT_OPS
 from .arrays import dense_array
 from .values import Function, Semantics, storage_dtype
 

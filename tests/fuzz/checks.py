@@ -9,8 +9,8 @@ import numpy as np
 from support import apply, parse, to_text
 
 import xdsl_relax as rx
-from xdsl_relax.dialects.dense import keep_constants_exact
-from xdsl_relax.lowering.native.cpu import find_cpu, host
+from xdsl_relax.dialects.core.dense import keep_constants_exact
+from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime import native
 from xdsl_relax.runtime.programs import ModuleProgram
 

@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...axes import Axes, Numbers
-from ...builder import Operand, Value, emit
-from ...errors import Error
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import float_prop, int_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, check_kind, normalize_axis, same_dtype, same_size
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec, check_kind, normalize_axis, same_dtype, same_size
+from ...layout.axes import Axes, Numbers
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import float_prop, int_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..broadcasting import FloatUnaryOp, UnaryOp, broadcast_indices
 
 __all__ = [

@@ -5,12 +5,12 @@ from typing import ClassVar
 import numpy as np
 
 from ... import te
-from ...attributes import Attrs
-from ...builder import Operand, Value, emit
+from ...core.types import Array
 from ...indexing import Layout
-from ...operation import Tensors, relax_op
-from ...properties import ints_prop, str_prop
-from ...types import Array
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import ints_prop, str_prop
+from ..base import Tensors, relax_op
 from .images import Image, Point, Sizes
 from .pooling import PoolOp, mean_array, mean_of, summand_array, summing_dtype
 from .windows import Ints, Loops, per_axis, spelled_out

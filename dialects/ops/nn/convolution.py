@@ -8,15 +8,15 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...axes import Axes, Named
-from ...builder import Operand, Value, emit
-from ...errors import Error
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec, same_size
 from ...indexing import Layout
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import dtype_prop, int_prop, ints_prop, str_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, same_size
+from ...layout.axes import Axes, Named
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import dtype_prop, int_prop, ints_prop, str_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..numerics import accumulator_dtype, product_dtype
 from .images import (
     Image,

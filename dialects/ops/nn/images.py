@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ... import te
-from ...axes import Label
-from ...errors import Error
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec
 from ...indexing import Layout
+from ...layout.axes import Label
 from ...te.expr import as_expr
 from ...te.simplify import simplify
-from ...types import Array, TensorSpec
 
 Sizes = dict[str, Any]
 """The whole size of each axis, by its letter: an integer, `None` in a type, or an expression."""

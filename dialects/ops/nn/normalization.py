@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...axes import Axes, Numbers
-from ...builder import Operand, Value, as_values, emit, emit_all
-from ...errors import Error
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import bool_prop, float_prop, int_prop, ints_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, check_kind, normalize_axes, normalize_axis, same_dtype
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec, check_kind, normalize_axes, normalize_axis, same_dtype
+from ...layout.axes import Axes, Numbers
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, as_values, emit, emit_all
+from ...rules.properties import bool_prop, float_prop, int_prop, ints_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..positions import count, splice
 from .probabilities import Element, reduce_along, widened
 

@@ -10,14 +10,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...axes import Axes, Named
-from ...builder import Operand, Value, emit
+from ...core.types import Array, TensorSpec, check_kind, kind
 from ...indexing import Layout
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import bool_prop, ints_prop, str_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, check_kind, kind
+from ...layout.axes import Axes, Named
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import bool_prop, ints_prop, str_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..numerics import working_dtype
 from .images import (
     Image,

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...axes import Axes, Numbers
-from ...builder import Operand, Value, emit
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import int_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, check_kind, normalize_axis
+from ...core.types import Array, TensorSpec, check_kind, normalize_axis
+from ...layout.axes import Axes, Numbers
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import int_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..numerics import working_dtype
 
 __all__ = ["LogSoftmaxOp", "SoftmaxOp", "log_softmax", "softmax"]

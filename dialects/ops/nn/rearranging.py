@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs, typed_number
-from ...axes import Axes, PerAxis
-from ...builder import Operand, Value, emit
-from ...errors import Error
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import int_prop, ints_prop, number_prop, str_prop
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec
+from ...layout.axes import Axes, PerAxis
+from ...rules.attributes import Attrs, typed_number
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
 from ...te.expr import as_expr
-from ...types import Array, TensorSpec
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
 from ..positions import clamp
 

@@ -7,13 +7,13 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def, opt_operand_def, result_def
 
 from ... import te
-from ...attributes import Attrs
-from ...builder import Operand, Value, emit
-from ...errors import Error
-from ...operation import Arrays, RelaxOp, Tensors, Types, relax_op
-from ...properties import float_prop, int_prop, str_prop
-from ...registry import OpPattern
-from ...types import Array, TensorSpec, check_kind, same_dtype, same_size
+from ...core.errors import Error
+from ...core.types import Array, TensorSpec, check_kind, same_dtype, same_size
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import float_prop, int_prop, str_prop
+from ...rules.registry import OpPattern
+from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..broadcasting import broadcast_indices
 from ..numerics import working_dtype
 from .probabilities import reduce_along, widened

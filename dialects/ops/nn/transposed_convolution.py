@@ -14,13 +14,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ... import te
-from ...attributes import Attrs
-from ...builder import Operand, Value
-from ...errors import Error
+from ...core.errors import Error
+from ...core.types import Array
 from ...indexing import Layout
-from ...operation import Arrays, Tensors, relax_op
-from ...properties import ints_prop, str_prop
-from ...types import Array
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value
+from ...rules.properties import ints_prop, str_prop
+from ..base import Arrays, Tensors, relax_op
 from ..numerics import accumulator_dtype
 from .convolution import AnyConvOp, emit_convolution, mix_channels
 from .images import Image, Point, Sizes, from_plain, unblocked

@@ -7,10 +7,10 @@ from typing import Any, cast
 import numpy as np
 
 from ... import te
-from ...attributes import Attrs
-from ...errors import Error
+from ...core.errors import Error
+from ...core.types import Array
+from ...rules.attributes import Attrs
 from ...te.expr import same_extent
-from ...types import Array
 from .images import Image, Point, Sizes, unblocked
 
 Ints = int | Sequence[int]

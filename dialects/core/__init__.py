@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, tensor types and constants."""

@@ -1,0 +1,20 @@
+"""What a layout rule answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..indexing import IndexMap, Layout
+
+
+@dataclass(frozen=True)
+class InferCorrectLayoutOutput:
+    """The layouts that an op needs and gives, and its attributes then. Empty, it declines."""
+
+    input_layouts: Sequence[Layout | IndexMap | str | None] = ()
+    output_layouts: Sequence[Layout | IndexMap | str | None] = ()
+    new_attrs: Mapping[str, Any] | None = None
+    cost: float = 0
+    """The price of running this way, in bytes moved."""
+    pad_values: Sequence[float | None] | None = None
+    """What the padding of each input must hold. Without them, the op is never given padding."""

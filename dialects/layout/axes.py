@@ -1,0 +1,71 @@
+"""How the axes of an op's tensors correspond: all that layout planning needs to know of it.
+
+`sum(x, axis=1)` on a rank-3 input is
+
+    Axes([(0, 1, 2)], [(0, 2)], along={1}, attrs={"axis": Numbers(0)})
+
+Tensors are numbered as the op's tensor operands, then its results.
+"""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..core.types import TensorSpec
+
+Label = Hashable
+"""Names an axis. Axes with one label go together."""
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The attribute holds the number of one axis of `tensor`, or a list of them."""
+
+    tensor: int = 0
+
+
+@dataclass(frozen=True)
+class PerAxis:
+    """The attribute lists `count` entries for each axis of `tensor`, in order."""
+
+    tensor: int = 0
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Named:
+    """The attribute is the layout string of `tensor`."""
+
+    tensor: int = 0
+
+
+@dataclass(frozen=True)
+class Axes:
+    """A label for each axis of each operand and result.
+
+    With the attributes rewritten, the op gives the same values when all its tensors order their
+    labels alike, and a tensor that has a `Named` attribute may order them as it likes.
+    """
+
+    operands: Sequence[Sequence[Label]]
+    results: Sequence[Sequence[Label]]
+    along: Collection[Label] = ()
+    """Axes that the op reduces, slides over, cuts or counts along. On every other axis, each
+    position is computed by itself, from the same position of the operands."""
+    attrs: Mapping[str, Numbers | PerAxis | Named] = field(default_factory=dict[str, Numbers])
+    broadcasts: bool = False
+    """Operands are aligned at their last axes, and a size of 1 stands for every position."""
+    blockwise: bool = False
+    """Along `along` the op only joins tensors, or cuts one into equal parts, so it can take whole
+    blocks for positions."""
+    by_position: bool = False
+    """The op finds its axes by their position, which no attribute can change. In any other layout
+    it keeps its attributes, and stores the maps in `layouts`."""
+    per_group: str | None = None
+    """For a convolution, the letter of the kernel axis that spans the channels of one group."""
+
+
+def elementwise(types: Sequence[TensorSpec], results: int = 1) -> Axes:
+    """The axes of an op that works position by position on operands that broadcast."""
+    labels = range(max(spec.ndim for spec in types))
+    operands = [labels[len(labels) - spec.ndim :] for spec in types]
+    return Axes(operands, [labels] * results, broadcasts=True)

@@ -1,0 +1,114 @@
+"""The base of the built-in ops, and `@relax_op`, which derives all their rules."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+from xdsl.dialects.builtin import IndexType
+from xdsl.irdl import VariadicDef, irdl_op_definition
+from xdsl.utils.exceptions import VerifyException
+
+from .. import te
+from ..core.errors import VerifyError, brief, describe_location
+from ..core.types import Array, TensorSpec
+from ..layout.axes import Axes
+from ..layout.derived_rule import DerivedRule
+from ..rules import registry
+from ..rules.attributes import Attrs
+from ..rules.builder import Value
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
+from ..rules.operation import RegisteredOp
+from ..rules.properties import describe
+from ..rules.registry import OpPattern
+
+Types = Sequence[TensorSpec]
+Tensors = Sequence[te.Tensor]
+Arrays = Sequence[Array]
+Values = Sequence[Value]
+
+
+class RelaxOp(RegisteredOp):
+    """A built-in op: its properties, and the four methods below.
+
+    The docstring is the op's page in the reference, and its `>>>` example is run by the tests.
+    """
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.INJECTIVE
+    SHAPE_IN_RESULT: ClassVar[bool] = False
+    """Only the result type holds `attrs.shape`, and a trailing `index` operand each `?` of it."""
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec | Types:
+        """The type relation. Raises `Error` with the broken rule; the op's name is added."""
+        raise NotImplementedError
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor | Tensors:
+        """The results, index by index."""
+        raise NotImplementedError
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value | Values:
+        """A composite op overrides this, in place of `formula`, to answer with other ops."""
+        return bb.call_te(cls.formula, call.args, call.attrs)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes | str:
+        """How the axes correspond, or the reason why the op keeps its layout."""
+        raise NotImplementedError
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Any:
+        """The results by NumPy, sharing nothing with `formula`. They are cast to their dtype."""
+        raise NotImplementedError
+
+
+_Op = TypeVar("_Op", bound=RelaxOp)
+
+
+def relax_op(cls: type[_Op]) -> type[_Op]:
+    """Makes a class an IRDL op, and enters it in the registry."""
+    definition = irdl_op_definition(cls).get_irdl_definition()
+    _explain_misfits(cls)
+    entry = registry.entry(cls.name)
+    entry.op_class, entry.description = cls, inspect.getdoc(cls) or ""
+    tensors = [(n, d) for n, d in definition.operands if not d.constr.verifies([IndexType()])]
+    for name, _ in tensors:
+        entry.add_argument(name, "Tensor", "")
+    if not any(isinstance(each, VariadicDef) for _, each in tensors):
+        entry.set_num_inputs(len(tensors))
+    entry.add_type_rel(cls.name, cls.infer)
+    rules = {
+        registry.PATTERN: cls.PATTERN,
+        registry.STATEFUL: False,
+        registry.LEGALIZER: cls.legalize,
+        registry.REFERENCE: cls.reference,
+        registry.AXES: cls.match_axes,
+        registry.LAYOUT_RULE: DerivedRule(cls.name),
+    }
+    for key, value in rules.items():
+        entry.set_attr(key, value, registry.BUILT_IN_LEVEL)
+    return cls
+
+
+def _explain_misfits(cls: type[RelaxOp]) -> None:
+    """Puts the op's name, and plain words, to what IRDL's own checks find."""
+    verify, declared = cls.verify_, cls.get_irdl_definition().properties
+
+    def verify_(op: RelaxOp) -> None:
+        try:
+            verify(op)
+        except VerifyError:
+            raise
+        except VerifyException as error:
+            problem = str(error).replace("\n", " ")
+            for name, value in op.properties.items():
+                if name in declared and not declared[name].constr.verifies(value):
+                    problem = f"`{name}` must be {describe(declared[name].constr)}, but is {value}"
+            where = describe_location(op.location)
+            raise VerifyError(f"{op.name}: {brief(problem)}", where) from None
+
+    cls.verify_ = verify_  # pyright: ignore[reportAttributeAccessIssue]

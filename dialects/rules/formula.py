@@ -1,0 +1,107 @@
+"""The bridge from a legalizer to `te`: `bb.call_te`, and the op that carries its formula."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+from xdsl.ir import Data, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+
+from ..core.errors import Error
+from ..te.bounds import keep_in_bounds
+from ..te.expr import SizeVar, Tensor
+from ..te.tensor import Formula, placeholder, schedule
+from .attributes import Attrs
+from .builder import Size, Value, as_value, current_site
+
+
+@irdl_attr_definition
+class FormulaAttr(Data[Formula]):
+    name = "relax.formula"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Formula:
+        parser.raise_error("a formula exists only while an op is being lowered")
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            printer.print_string_literal(", ".join(each.name for each in self.data.outputs))
+
+
+@irdl_op_definition
+class FormulaOp(IRDLOperation):
+    """A `te` formula applied to values. No pass leaves one behind."""
+
+    name = "relax.call_te"
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    formula = prop_def(FormulaAttr)
+    traits = traits_def(Pure())
+
+
+class BlockBuilder:
+    """The `bb` of a legalizer."""
+
+    def __init__(self, is_built_in: bool = False) -> None:
+        self._is_built_in = is_built_in
+        """A built-in formula keeps its own indices in range."""
+
+    def call_te(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls `func` with `te` tensors in place of values, and gives values for its results."""
+        inputs: dict[SSAValue, Tensor | SizeVar] = {}
+
+        def convert(argument: Any) -> Any:
+            match argument:
+                case Value():
+                    return inputs.setdefault(argument.ssa, placeholder(argument.spec))
+                case Size():
+                    return inputs.setdefault(argument.ssa, SizeVar())
+                case Attrs():
+                    return Attrs({name: convert(each) for name, each in argument.items()})
+                case list() | tuple():
+                    items = [convert(each) for each in cast(Sequence[Any], argument)]
+                    return items if isinstance(argument, list) else tuple(items)
+                case _:
+                    return argument
+
+        def pass_on(argument: Any) -> Any:
+            is_array = isinstance(argument, np.ndarray)
+            return convert(as_value(cast(Any, argument)) if is_array else argument)
+
+        answer = func(*map(pass_on, args), **{name: pass_on(a) for name, a in kwargs.items()})
+        outputs = checked_outputs(answer, list(inputs.values()))
+        if not self._is_built_in:
+            outputs = keep_in_bounds(outputs)
+        op = FormulaOp.create(
+            operands=list(inputs),
+            result_types=[output.spec.to_type() for output in outputs],
+            properties={"formula": FormulaAttr(Formula(tuple(inputs.values()), outputs))},
+        )
+        results = tuple(Value(result) for result in current_site().insert(op).results)
+        return results[0] if isinstance(answer, Tensor) else results
+
+    def emit(self, value: Any) -> Any:
+        """Gives `value` back: ops are emitted as they are built."""
+        return value
+
+
+def checked_outputs(answer: Any, inputs: Sequence[Tensor | SizeVar]) -> tuple[Tensor, ...]:
+    """What a formula gave, which must be tensors computed from `inputs`."""
+    tensors = tuple(cast(Any, answer)) if isinstance(answer, list | tuple) else (answer,)
+    if not all(isinstance(each, Tensor) for each in tensors):
+        raise Error(f"a formula must give te tensors, from te.compute, but gave {answer!r:.80}")
+    for tensor in schedule(tensors):
+        if tensor.stage is None and not any(tensor is each for each in inputs):
+            raise Error(f"the formula reads {tensor}, which is not one of its arguments")
+    return tensors

@@ -1,0 +1,131 @@
+"""Asks an op's type relation, on behalf of both its builder and its verifier."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from xdsl.dialects.builtin import IndexType
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import IRDLOperation, OptionalDef
+
+from ..core.errors import Error, VerifyError, brief, describe_location
+from ..core.types import TensorSpec
+from . import registry, storage
+from .attributes import Attrs, to_attribute, to_python
+from .properties import fit
+
+
+def has_shape_in_result(op_class: type[Operation] | None) -> bool:
+    return getattr(op_class, "SHAPE_IN_RESULT", False)
+
+
+def tensor_operands(op: Operation) -> list[SSAValue]:
+    """The operands, without the sizes that follow them."""
+    if has_shape_in_result(type(op)):
+        return [each for each in op.operands if not isinstance(each.type, IndexType)]
+    return list(op.operands)
+
+
+def specs_of(values: Iterable[SSAValue]) -> list[TensorSpec]:
+    return [TensorSpec.from_type(value.type) for value in values]
+
+
+def read_properties(op_class: type[Operation], properties: Mapping[str, Attribute]) -> Attrs:
+    """Properties as Python values, with the default, or `None`, for each that is left out."""
+    values: dict[str, Any] = {}
+    if issubclass(op_class, IRDLOperation):
+        for name, definition in op_class.get_irdl_definition().properties.items():
+            if name != storage.PROPERTY:
+                default = definition.default_value
+                values[name] = None if default is None else to_python(default)
+    return Attrs(values | {name: to_python(each) for name, each in properties.items()})
+
+
+def attrs_of(op: Operation) -> Attrs:
+    """What rules see of an op: its properties, and `shape` if only its result type holds that."""
+    attrs = read_properties(type(op), op.properties)
+    if not has_shape_in_result(type(op)):
+        return attrs
+    shape = TensorSpec.from_type(op.results[0].type).shape
+    if storage.PROPERTY in attrs and (stored := storage.decode(attrs.layouts)[-1]):
+        shape = stored.shape
+    return Attrs(attrs, shape=shape)
+
+
+def to_properties(op_class: type[IRDLOperation], attrs: Mapping[str, Any]) -> dict[str, Attribute]:
+    """The inverse of `attrs_of`."""
+    properties = convert_attrs(op_class, attrs)
+    for name, definition in op_class.get_irdl_definition().properties.items():
+        is_required = definition.default_value is None and not isinstance(definition, OptionalDef)
+        if is_required and name not in properties:
+            raise Error(f"needs the attribute `{name}`")
+    return properties
+
+
+def convert_attrs(op_class: type[IRDLOperation], attrs: Mapping[str, Any]) -> dict[str, Attribute]:
+    """Some of an op's attributes, as properties."""
+    declared = op_class.get_irdl_definition().properties
+    properties: dict[str, Attribute] = {}
+    for name, value in attrs.items():
+        if name in declared:
+            if value is not None:
+                properties[name] = fit(name, value, declared[name].constr)
+        elif getattr(op_class, "TAKES_ANY_PROPERTY", False):
+            properties[name] = to_attribute(value)
+        elif name != "shape" or not has_shape_in_result(op_class):
+            known = sorted(declared.keys() - {storage.PROPERTY})
+            raise Error(f"has no attribute `{name}`, only {known}")
+    return properties
+
+
+def split_storage(attrs: Attrs, inputs: int) -> tuple[Attrs, storage.Storage, storage.Storage]:
+    """The op's own attributes, and how its operands and its results are stored."""
+    stored = storage.decode(attrs[storage.PROPERTY])
+    if len(stored) <= inputs:
+        raise Error(f"`{storage.PROPERTY}` needs an entry for each operand and each result")
+    own = Attrs({name: value for name, value in attrs.items() if name != storage.PROPERTY})
+    return own, stored[:inputs], stored[inputs:]
+
+
+def infer(name: str, types: Sequence[TensorSpec], attrs: Attrs) -> list[TensorSpec]:
+    """The result types of an op, or an `Error` that names it."""
+    op = registry.get(name)
+    with registry.blame(op.name, "type relation", op.type_relation):
+        if op.type_relation is None:
+            raise Error("has no type relation: give it one with add_type_rel")
+        if op.num_inputs not in (-1, len(types)):
+            raise Error(f"takes {op.num_inputs} operands, but got {len(types)}")
+        if storage.PROPERTY in attrs:
+            own, inputs, outputs = split_storage(attrs, len(types))
+            results = infer(name, list(map(storage.as_written, types, inputs)), own)
+            if len(results) != len(outputs):
+                raise Error(f"`{storage.PROPERTY}` needs an entry for each operand and each result")
+            return list(map(storage.as_stored, results, outputs))
+        answer: Any = op.type_relation(list(types), attrs)
+        if answer is None:
+            given = f" with {brief(dict(attrs))}" if attrs else ""
+            raise Error(f"its type relation rejects ({', '.join(map(str, types))}){given}")
+        results = (
+            list(cast(Sequence[Any], answer)) if isinstance(answer, list | tuple) else [answer]
+        )
+        if not all(isinstance(each, TensorSpec) for each in results):
+            raise Error(f"its type relation must give TensorSpecs or None, but gave {answer!r:.80}")
+        return results
+
+
+def verify_types(op: Operation) -> None:
+    """Checks an op against its type relation."""
+    try:
+        with registry.blame(op.name, "verifier", verify_types):
+            tensors, declared, attrs = tensor_operands(op), specs_of(op.results), attrs_of(op)
+            inferred = infer(op.name, specs_of(tensors), attrs)
+            if len(inferred) != len(declared) or not all(
+                map(TensorSpec.agrees_with, inferred, declared)
+            ):
+                should, does = (", ".join(map(str, each)) for each in (inferred, declared))
+                raise Error(f"the result should be {should}, but is {does}")
+            sizes = len(op.operands) - len(tensors)
+            if has_shape_in_result(type(op)) and sizes != attrs.shape.count(None):
+                raise Error(f"each `?` of {declared[0]} takes one index operand, but got {sizes}")
+    except Error as error:
+        location = error.location or describe_location(op.location)
+        raise VerifyError(error.message, location) from error.__cause__

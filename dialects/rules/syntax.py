@@ -1,0 +1,106 @@
+"""The custom form that all ops share.
+
+    relax.nn.conv2d(%x, %w, padding = [1, 1]) {discardable} : (tensor<…>, tensor<…>) -> tensor<…>
+
+Properties at their default are left out, and i64 and f64 values go without their type.
+"""
+
+import math
+from typing import Any, TypeVar, cast
+
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, FloatAttr, IntegerAttr, f64, i64
+from xdsl.ir import Attribute
+from xdsl.irdl import IRDLOperation
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.printer import Printer
+
+from ..core.errors import Error
+from .attributes import compact, to_python
+from .properties import fit
+
+_Op = TypeVar("_Op", bound=IRDLOperation)
+
+
+def print_op(op: IRDLOperation, printer: Printer) -> None:
+    declared = op.get_irdl_definition().properties
+    order = [*(name for name in declared if name in op.properties), *op.properties]
+    with printer.in_parens():
+        printer.print_list(op.operands, printer.print_operand)
+        separator = ", " if op.operands else ""
+        for name in dict.fromkeys(order):
+            if name not in declared or op.properties[name] != declared[name].default_value:
+                printer.print_string(separator)
+                printer.print_identifier_or_string_literal(name)
+                printer.print_string(" = ")
+                _print_value(op.properties[name], printer)
+                separator = ", "
+    printer.print_op_attributes(op.attributes)
+    printer.print_string(" : ")
+    printer.print_function_type(op.operand_types, op.result_types)
+
+
+def _print_value(value: Any, printer: Printer) -> None:
+    if isinstance(value, DenseArrayBase) and cast(Any, value).elt_type == i64:
+        printer.print_string(str(list(cast(Any, value).iter_values())))
+    elif isinstance(value, ArrayAttr):
+        with printer.in_square_brackets():
+            printer.print_list(cast(Any, value), lambda each: _print_value(each, printer))
+    elif isinstance(value, IntegerAttr) and cast(Any, value).type == i64:
+        printer.print_int(value.value.data)
+    elif (
+        isinstance(value, FloatAttr)
+        and cast(Any, value).type == f64
+        and math.isfinite(value.value.data)
+    ):
+        mantissa, marker, exponent = repr(value.value.data).partition("e")
+        printer.print_string(f"{mantissa}{'' if '.' in mantissa else '.0'}{marker}{exponent}")
+    else:
+        printer.print_attribute(cast(Attribute, value))
+
+
+def parse_op(op_class: type[_Op], parser: Parser) -> _Op:
+    operands: list[UnresolvedOperand] = []
+    properties: dict[str, Attribute] = {}
+
+    def parse_argument() -> None:
+        if not properties and (operand := parser.parse_optional_unresolved_operand()):
+            operands.append(operand)
+            return
+        start = parser.pos
+        name = parser.parse_identifier_or_str_literal(" or an operand")
+        if name in properties:
+            parser.raise_error(f"`{name}` is given twice", start)
+        parser.parse_punctuation("=")
+        properties[name] = _stored_form(op_class, name, _compact_all(parser.parse_attribute()))
+
+    parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
+    start, attributes = parser.pos, parser.parse_optional_attr_dict()
+    for name in attributes:
+        if name in op_class.get_irdl_definition().properties:  # It would be ignored in silence.
+            parser.raise_error(f"`{name}` is a property: write it inside the parentheses", start)
+    parser.parse_punctuation(":")
+    start = parser.pos
+    signature = parser.parse_function_type()
+    return op_class.create(
+        operands=parser.resolve_operands(operands, signature.inputs.data, start),
+        result_types=signature.outputs.data,
+        properties=properties,
+        attributes=attributes,
+    )
+
+
+def _compact_all(value: Attribute) -> Attribute:
+    if isinstance(value, ArrayAttr):
+        return compact(ArrayAttr([_compact_all(each) for each in cast(ArrayAttr[Any], value)]))
+    return value
+
+
+def _stored_form(op_class: type[IRDLOperation], name: str, value: Attribute) -> Attribute:
+    """Reads `1` as `1.0` or `[1]` where the property needs that. The verifier reports a misfit."""
+    declared = op_class.get_irdl_definition().properties.get(name)
+    if declared is None or declared.constr.verifies(value):
+        return value
+    try:
+        return fit(name, to_python(value), declared.constr)
+    except Error:
+        return value

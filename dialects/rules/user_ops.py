@@ -1,0 +1,150 @@
+"""Enters users' ops in the registry: new ones by name, and other dialects' by their class."""
+
+import inspect
+import re
+from collections.abc import Set
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ArrayAttr, TensorType
+from xdsl.ir import Operation
+from xdsl.irdl import (
+    IRDLOperation,
+    VariadicDef,
+    irdl_op_definition,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import EffectInstance, MemoryEffect
+
+from ..core.constant import ConstantOp
+from ..core.errors import Error, VerifyError, describe_location
+from ..rules.operation import RegisteredOp
+from . import registry, storage
+from .formula import FormulaOp
+from .inference import verify_types
+
+_NAME = re.compile(r"[!#-\[\]-~]+")
+"""Printable ASCII but for spaces, quotes and backslashes, which xDSL does not escape."""
+_BARE_NAME = re.compile(r"(?!loc$)[A-Za-z_][A-Za-z0-9_$.]*")
+
+
+class UserOp(RegisteredOp):
+    """The base of the classes that `register` makes. Their type relation checks all there is."""
+
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+    TAKES_ANY_PROPERTY: ClassVar[bool] = True
+
+    @classmethod
+    def dialect_name(cls) -> str:
+        return cls.name.partition(".")[0]
+
+
+def _verify_user_op(op: UserOp) -> None:
+    """Stands in for IRDL's verifier, which refuses a property that the class does not declare."""
+    where = describe_location(op.location)
+    if op.regions or op.successors:
+        raise VerifyError(f"{op.name}: takes no regions or successors", where)
+    if not isinstance(op.properties.get(storage.PROPERTY, ArrayAttr([])), ArrayAttr):
+        raise VerifyError(f"{op.name}: `{storage.PROPERTY}` is reserved for layout planning", where)
+    verify_types(op)
+
+
+def register(op_name: str, describe: str = "") -> None:
+    """Makes a new op, which needs a type relation before it can be built or verified."""
+    _check_name(op_name)
+    entry = _free_entry(op_name)
+    op_class = irdl_op_definition(type(op_name, (UserOp,), {"name": op_name, "__doc__": describe}))
+    op_class.verify_ = _verify_user_op  # pyright: ignore[reportAttributeAccessIssue]
+    if not _BARE_NAME.fullmatch(op_name):
+        op_class.print = Operation.print  # pyright: ignore[reportAttributeAccessIssue]
+    entry.op_class, entry.description = op_class, describe
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Error(f"an op's name must be ASCII, without spaces or quotes, but is {name!r:.80}")
+    prefix, dot, _ = name.partition(".")
+    # Within a module, a function or a loop, that dialect's ops may go without their prefix.
+    meanings = (
+        [name] if dot else [f"builtin.{name}", f"func.{name}"] + ["scf.yield"] * (name == "yield")
+    )
+    for meaning in meanings:
+        factory = get_all_dialects().get(meaning.partition(".")[0])
+        taken = [ConstantOp, FormulaOp] if prefix == "relax" and dot else []
+        if any(op.name == meaning for op in (factory().operations if factory else taken)):
+            raise Error(f"`{name}` cannot be registered: it would hide the op {meaning}")
+
+
+def _free_entry(name: str) -> registry.Op:
+    entry = registry.entry(name)
+    if entry.op_class is not None:
+        raise Error(f"an op named `{name}` is already registered")
+    _teach_contexts()
+    return entry
+
+
+@cache
+def _teach_contexts() -> None:
+    """Lets every context that knows `relax` find the registry's ops, after its own.
+
+    xDSL finds an op by loading the dialect of its prefix, and has no hook for other names.
+    """
+    find_own = Context._get_known_op  # pyright: ignore[reportPrivateUsage]
+
+    def find(context: Context, name: str) -> type[Operation] | None:
+        if (own := find_own(context, name)) or "relax" not in context.registered_dialect_names:
+            return own
+        entry = registry.find(name)
+        return entry and entry.op_class
+
+    Context._get_known_op = find  # pyright: ignore[reportPrivateUsage, reportAttributeAccessIssue]
+
+
+class _AttachedEffects(MemoryEffect):
+    """Adds `register_stateful` to what an op declares. With neither, its effects are unknown."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        is_stateful = registry.lookup(op.name, registry.STATEFUL)
+        if is_stateful is None:
+            is_stateful = len(op.get_traits_of_type(MemoryEffect)) == 1
+        return None if is_stateful else frozenset()
+
+
+_Class = TypeVar("_Class", bound=type[IRDLOperation])
+
+
+def attach(op_class: _Class) -> _Class:
+    """Enters an op of another dialect, whose properties are its `attrs`. Also a decorator.
+
+    Its verifier then runs its type relation, if it is given one, after its own checks.
+    """
+    if not _is_defined(op_class):
+        raise Error(f"attach needs a class made by @irdl_op_definition, but got {op_class!r:.80}")
+    entry, operands = _free_entry(op_class.name), op_class.get_irdl_definition().operands
+    entry.op_class, entry.description = op_class, inspect.cleandoc(op_class.__doc__ or "")
+    if entry.num_inputs == -1 and not any(isinstance(each, VariadicDef) for _, each in operands):
+        entry.set_num_inputs(len(operands))
+    verify_own: Any = op_class.verify_
+
+    def verify_(op: IRDLOperation) -> None:
+        verify_own(op)
+        if entry.type_relation:
+            verify_types(op)
+
+    traits = traits_def(*op_class.traits, _AttachedEffects())
+    for name, value in {"verify_": verify_, "traits": traits}.items():
+        registry.when_scope_ends(setattr, op_class, name, getattr(op_class, name))
+        setattr(op_class, name, value)
+    return op_class
+
+
+def _is_defined(value: Any) -> bool:
+    """Whether `irdl_op_definition` was applied to this very class."""
+    return "get_irdl_definition" in getattr(value, "__dict__", {})

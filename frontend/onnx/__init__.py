@@ -1,0 +1,1 @@
+"""The ONNX importer. Only this package of the frontend needs `onnx`."""

@@ -1,0 +1,81 @@
+"""Small pieces of graph that several families build."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects import ops
+from ....dialects.core.errors import Error
+from ....dialects.core.types import normalize_axis
+from ....dialects.rules.builder import Value, as_value, emit
+from ..partial import Extent
+
+
+def cast(x: Value, dtype: str) -> Value:
+    return x if x.dtype == dtype else ops.astype(x, dtype)
+
+
+def widen(x: Value) -> Value:
+    """float16 as float32, for a result that takes several steps."""
+    return cast(x, "float32") if x.dtype == "float16" else x
+
+
+def reshape(x: Value, shape: Sequence[Extent]) -> Value:
+    """Unlike `ops.reshape`, it takes a 0 as a size."""
+    return x if x.shape == tuple(shape) else emit(ops.ReshapeOp, [x], shape=list(shape))
+
+
+def as_scalar(x: Value) -> Value:
+    """Exporters write scalars with rank 0 or 1."""
+    return reshape(x, [])
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor."""
+    if vector.ndim != 1:
+        raise Error(f"expected one value for each index of axis {axis}, but got {vector.spec}")
+    axis = normalize_axis(axis, rank)
+    return reshape(vector, [vector.size(0) if each == axis else 1 for each in range(rank)])
+
+
+def check_fits(what: str, part: Value, whole: Value) -> None:
+    """Refuses an input that would enlarge the tensor that it should broadcast to."""
+    pairs = zip(part.shape[::-1], whole.shape[::-1])
+    if part.ndim > whole.ndim or any(a not in (1, None) and b == 1 for a, b in pairs):
+        raise Error(f"{what} is {part.spec}, which does not broadcast to {whole.spec}")
+
+
+def count_up(size: Extent) -> Value:
+    """0, 1, ... as int64."""
+    if isinstance(size, int):
+        return ops.arange(0, size, 1, "int64") if size > 1 else as_value(np.arange(size))
+    return ops.cumsum(ops.ones([size], "int64"), 0, exclusive=True)
+
+
+def positions(size: Extent, axis: int, rank: int) -> Value:
+    """The index along one axis of a tensor, shaped to broadcast."""
+    return along(count_up(size), axis, rank)
+
+
+def cut(x: Value, axis: int, start: int, stop: int) -> Value:
+    return ops.strided_slice(x, [axis], [start], [stop])
+
+
+def pick(x: Value, axis: int, index: int) -> Value:
+    """One index of an axis, without that axis."""
+    return ops.squeeze(cut(x, axis, index, index + 1), [axis])
+
+
+def join(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else ops.concat(list(parts), axis)
+
+
+def swap_last_axes(x: Value) -> Value:
+    return ops.permute_dims(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def cubic_weight(distance: Any, a: float) -> tuple[Any, Any]:
+    """Keys' interpolation kernel, as it is for a distance up to 1, and from 1 to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return near, a * (((distance - 5) * distance + 8) * distance - 4)

@@ -1,0 +1,136 @@
+"""Arithmetic, comparisons and casts."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from ....dialects import ops
+from ....dialects.core.errors import Error
+from ....dialects.core.types import kind
+from ....dialects.rules.builder import Value
+from ..model import read_dtype
+from .common import as_scalar, cast, widen
+from .node import Item, Node, converts
+
+_SAME_NAME = (
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater IsNaN Less "
+    "Log Round Sign Sin Sinh Sqrt Tan Where"
+)
+_DIRECT = {name: name.lower() for name in _SAME_NAME.split()} | {
+    "And": "logical_and",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "bitwise_not",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "Div": "divide",
+    "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+}
+
+
+@converts(*_DIRECT)
+def direct(node: Node, *inputs: Value) -> Value:
+    return ops.call(f"relax.{_DIRECT[node.op_type]}", *inputs)
+
+
+@converts("Identity")
+def identity(node: Node, x: Item) -> Item:
+    return x
+
+
+@converts("Dropout")
+def dropout(
+    node: Node, x: Value, ratio: Value | None = None, training: Value | None = None
+) -> tuple[Value, Value]:
+    node.ignore("ratio", "seed")
+    is_training = training is not None and node.scalar(training, "`training_mode`")
+    if is_training and (ratio is None or node.scalar(ratio, "`ratio`")):
+        raise Error("training mode draws random numbers, which is not supported")
+    return x, ops.ones(node.sizes(x), "bool" if node.opset >= 10 else x.dtype)
+
+
+@converts("Cast", "CastLike")
+def cast_to(node: Node, x: Value, like: Value | None = None) -> Value:
+    node.ignore("saturate", "round_mode")  # They concern only 8-bit floats.
+    return cast(x, read_dtype(node["to"]) if like is None else like.dtype)
+
+
+@converts("Max", "Min", "Sum")
+def variadic(node: Node, *inputs: Value) -> Value:
+    return reduce({"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}[node.op_type], inputs)
+
+
+@converts("Mean")
+def mean(node: Node, *inputs: Value) -> Value:
+    return cast(reduce(ops.add, map(widen, inputs)) / len(inputs), inputs[0].dtype)
+
+
+@converts("Mod")
+def mod(node: Node, a: Value, b: Value) -> Value:
+    return node.choose("fmod", {0: ops.floor_mod, 1: ops.mod})(a, b)
+
+
+@converts("BitShift")
+def bit_shift(node: Node, a: Value, b: Value) -> Value:
+    return node.choose("direction", {"LEFT": ops.left_shift, "RIGHT": ops.right_shift})(a, b)
+
+
+@converts("Pow")
+def power(node: Node, base: Value, exponent: Value) -> Value:
+    common = base.dtype
+    if kind(base.dtype) == "f" and (known := node.known(exponent)) is not None:
+        with np.errstate(over="ignore"):
+            if np.array_equal(known.astype(common), known):
+                return ops.power(base, cast(exponent, common))
+    if exponent.dtype != common:
+        common = np.result_type(common, exponent.dtype).name
+    return cast(ops.power(cast(base, common), cast(exponent, common)), base.dtype)
+
+
+@converts("Reciprocal")
+def reciprocal(node: Node, x: Value) -> Value:
+    return 1 / x
+
+
+@converts("Expm1")
+def expm1(node: Node, x: Value) -> Value:
+    wide = widen(x)
+    # exp(x) - 1 cancels near 0; this form does not.
+    return cast(ops.tanh(wide / 2) * (ops.exp(wide) + 1), x.dtype)
+
+
+@converts("Log1p")
+def log1p(node: Node, x: Value) -> Value:
+    wide = widen(x)
+    near_zero = 2 * ops.atanh(wide / (wide + 2))
+    return cast(ops.where(abs(wide) < 0.5, near_zero, ops.log(wide + 1)), x.dtype)
+
+
+@converts("IsInf")
+def is_inf(node: Node, x: Value) -> Value:
+    negative, positive = node["detect_negative"], node["detect_positive"]
+    if negative and positive:
+        return ops.isinf(x)
+    if negative or positive:
+        return ops.equal(x, math.inf if positive else -math.inf)
+    return ops.zeros_like(x, "bool")
+
+
+@converts("Clip")
+def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    if node.opset < 11:
+        return _clip(x, node["min"], node["max"])
+    if low is not None and high is not None and all(node.known(b) is not None for b in (low, high)):
+        return _clip(x, node.scalar(low, "`min`"), node.scalar(high, "`max`"))
+    x = x if low is None else ops.maximum(x, as_scalar(low))
+    return x if high is None else ops.minimum(x, as_scalar(high))
+
+
+def _clip(x: Value, low: float, high: float) -> Value:
+    return ops.clip(x, low, high) if low <= high else ops.minimum(ops.maximum(x, low), high)

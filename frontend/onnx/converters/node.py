@@ -1,0 +1,162 @@
+"""What a converter sees of an ONNX node, and the table of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from onnx import AttributeProto, GraphProto
+
+from ....dialects.core.errors import Error
+from ....dialects.core.types import Array, normalize_axis
+from ....dialects.rules.builder import Value
+from ....dialects.rules.registry import when_scope_ends
+from ..model import read_attribute
+from ..partial import Extent, PartialEvaluator
+
+Item = Value | list[Value] | None
+"""A tensor, a sequence of tensors, or an optional that is empty."""
+
+Converter = Callable[..., Any]
+_Converter = TypeVar("_Converter", bound=Converter)
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converts(*op_types: str) -> Callable[[_Converter], _Converter]:
+    """Enters a built-in converter for good, even if it is first imported in a registry scope."""
+
+    def register(converter: _Converter) -> _Converter:
+        CONVERTERS.update({("", name): converter for name in op_types})
+        return converter
+
+    return register
+
+
+def register_converter(*op_types: str, domain: str = "") -> Callable[[_Converter], _Converter]:
+    """Makes `f(node, *inputs)` the converter of ONNX ops, in place of any that they have.
+
+    It builds its result, or a tuple of them, with `ops`. An input that is left empty is `None`.
+    """
+
+    def register(converter: _Converter) -> _Converter:
+        for key in [(standard_domain(domain), name) for name in op_types]:
+            if key in CONVERTERS:
+                when_scope_ends(CONVERTERS.update, {key: CONVERTERS[key]})
+            else:
+                when_scope_ends(CONVERTERS.pop, key)
+            CONVERTERS[key] = converter
+        return converter
+
+    return register
+
+
+def standard_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+class NotKnown(Error):
+    """A converter needs the elements of a value that has them only at run time."""
+
+    def __init__(self, what: str, value: Value) -> None:
+        super().__init__(f"{what} must be known at import")
+        self.value = value
+
+
+class UseDefinition(Exception):
+    """A converter leaves this case to the function that defines the op in ONNX."""
+
+
+@dataclass
+class Node:
+    """An ONNX node. `node["axis"]` is an attribute, its default, or `None`.
+
+    A node is refused if its converter never reads an attribute that differs from its default.
+    """
+
+    op_type: str
+    opset: int
+    wanted: Sequence[bool]
+    """For each output, whether it has a name."""
+    run_graph: Callable[[GraphProto, Sequence[Item]], list[Item]]
+    """Converts a subgraph on the given inputs."""
+    evaluator: PartialEvaluator
+    _given: Mapping[str, AttributeProto]
+    _defaults: Mapping[str, AttributeProto]
+    _read: set[str] = field(default_factory=set[str])
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._read.add(name)
+        attribute = self._given.get(name) or self._defaults.get(name)
+        return default if attribute is None else read_attribute(attribute)
+
+    def choose(self, name: str, choices: Mapping[Any, Any], default: Any = None) -> Any:
+        """What `choices` holds for the value of an attribute."""
+        if (value := self.get(name, default)) not in choices:
+            raise Error(f"`{name}` must be one of {list(choices)}, but is {value!r:.80}")
+        return choices[value]
+
+    def one_of(self, name: str, *choices: str) -> str:
+        """An attribute that must be among `choices`, and is the first if the op lacks it."""
+        return self.choose(name, {each: each for each in choices}, choices[0])
+
+    def ignore(self, *names: str) -> None:
+        """States that attributes cannot change the result."""
+        self._read.update(names)
+
+    def check_all_read(self) -> None:
+        for name, attribute in self._given.items():
+            if name not in self._read:
+                value, default = read_attribute(attribute), self._defaults.get(name)
+                if default is None or read_attribute(default) != value:
+                    raise Error(f"the attribute {name!r:.80} = {value!r:.80} is not supported")
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.wanted) and self.wanted[output]
+
+    def known(self, value: Value) -> Array | None:
+        """The elements of a value, if they are known at import."""
+        array = self.evaluator.elements(value)
+        return None if array is None or array.dtype == object else array
+
+    def constant(self, value: Value, what: str = "an input") -> Array:
+        """The elements of a value that must be known at import."""
+        if (array := self.known(value)) is None:
+            raise NotKnown(what, value)
+        return array
+
+    def scalar(self, value: Value, what: str) -> Any:
+        if value.spec.size != 1:
+            raise Error(f"{what} must have one element, but is {value.spec}")
+        return self.constant(value, what).item()
+
+    def ints(self, value: Value | None, name: str) -> Any:
+        """A list from an input, or from the attribute that older opsets have in its place."""
+        return self[name] if value is None else self.constant(value, f"`{name}`").ravel().tolist()
+
+    def extents(self, value: Value, what: str) -> list[Extent]:
+        """The elements of a shape, which may be `?` sizes of other tensors."""
+        if (array := self.evaluator.elements(value)) is None:
+            raise NotKnown(what, value)
+        return array.ravel().tolist()
+
+    def sizes(self, value: Value) -> list[Extent]:
+        return [self.evaluator.size(value, axis) for axis in range(value.ndim)]
+
+
+def static_size(value: Value, axis: int) -> int:
+    if (size := value.shape[normalize_axis(axis, value.ndim)]) is None:
+        raise Error(f"needs the size of axis {axis} of {value.spec}: give `shapes`")
+    return size
+
+
+def static_shape(value: Value, start: int = 0) -> list[int]:
+    return [static_size(value, axis) for axis in range(start, value.ndim)]
+
+
+def as_outputs(answer: Any) -> list[Any]:
+    return list(cast(tuple[Any, ...], answer)) if isinstance(answer, tuple) else [answer]

@@ -1,0 +1,93 @@
+"""Reductions, scans and selection along an axis."""
+
+import math
+from collections.abc import Callable
+
+from ....dialects import ops, te
+from ....dialects.core.errors import Error
+from ....dialects.core.types import kind, normalize_axes, normalize_axis
+from ....dialects.rules.builder import Value
+from .common import cast, cut, widen
+from .node import Node, converts, static_size
+
+Reduce = Callable[[Value, list[int], bool], Value]
+
+
+def _in_floats(reduce: Reduce) -> Reduce:
+    def run(x: Value, axes: list[int], keep: bool) -> Value:
+        wide = widen(x) if kind(x.dtype) == "f" else cast(x, "float64")
+        return cast(reduce(wide, axes, keep), x.dtype)
+
+    return run
+
+
+def _extreme(largest: bool) -> Reduce:
+    def run(x: Value, axes: list[int], keep: bool) -> Value:
+        if all(x.shape[axis] != 0 for axis in axes):
+            return (ops.max if largest else ops.min)(x, axes, keep)
+        identity = te.min_value(x.dtype) if largest else te.max_value(x.dtype)
+        return ops.full_like(
+            ops.sum(ops.zeros_like(x, "int32"), axes, keep), identity.value, x.dtype
+        )
+
+    return run
+
+
+def _log_sum_exp(x: Value, axes: list[int], keep: bool) -> Value:
+    peak = _extreme(True)(x, axes, True)
+    peak = ops.where(abs(peak) < math.inf, peak, 0)
+    result = ops.log(ops.sum(ops.exp(x - peak), axes, True)) + peak
+    return result if keep else ops.squeeze(result, axes)
+
+
+_REDUCTIONS: dict[str, Reduce] = {
+    "ReduceL1": lambda x, axes, keep: ops.sum(abs(x), axes, keep),
+    "ReduceL2": _in_floats(lambda x, axes, keep: ops.sqrt(ops.sum(x * x, axes, keep))),
+    "ReduceLogSum": _in_floats(lambda x, axes, keep: ops.log(ops.sum(x, axes, keep))),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+    "ReduceMax": _extreme(True),
+    "ReduceMean": _in_floats(lambda x, axes, keep: ops.mean(x, axes, keep)),
+    "ReduceMin": _extreme(False),
+    "ReduceProd": lambda x, axes, keep: ops.prod(x, axes, keep),
+    "ReduceSum": lambda x, axes, keep: ops.sum(x, axes, keep),
+    "ReduceSumSquare": lambda x, axes, keep: ops.sum(x * x, axes, keep),
+}
+
+
+@converts(*_REDUCTIONS)
+def reduction(node: Node, x: Value, axes: Value | None = None) -> Value:
+    chosen, keep = node.ints(axes, "axes") or None, bool(node["keepdims"])
+    if (node["noop_with_empty_axes"] and chosen is None) or not x.ndim:
+        # Nothing is reduced, but the steps before and after, such as squaring, remain.
+        x, chosen, keep = ops.expand_dims(x, [0]), [0], False
+    return _REDUCTIONS[node.op_type](x, sorted(normalize_axes(chosen, x.ndim)), keep)
+
+
+@converts("ArgMax", "ArgMin")
+def arg_extreme(node: Node, x: Value) -> Value:
+    find = ops.argmax if node.op_type == "ArgMax" else ops.argmin
+    axis, keep = node["axis"], bool(node["keepdims"])
+    if node["select_last_index"]:
+        return static_size(x, axis) - 1 - find(ops.flip(x, axis), axis, keep)
+    return find(x, axis, keep)
+
+
+@converts("CumSum", "CumProd")
+def cumulative(node: Node, x: Value, axis: Value) -> Value:
+    scan = ops.cumsum if node.op_type == "CumSum" else ops.cumprod
+    chosen, exclusive = normalize_axis(node.scalar(axis, "`axis`"), x.ndim), bool(node["exclusive"])
+    if node["reverse"]:
+        return ops.flip(scan(ops.flip(x, chosen), chosen, x.dtype, exclusive), chosen)
+    return scan(x, chosen, x.dtype, exclusive)
+
+
+@converts("TopK")
+def top_k(node: Node, x: Value, k: Value | None = None) -> tuple[Value, ...]:
+    node.ignore("sorted")  # A sorted result serves both ways.
+    count, axis = node["k"] if k is None else node.scalar(k, "`K`"), node["axis"]
+    if not 0 <= count <= static_size(x, axis):
+        raise Error(f"cannot take {count} elements from axis {axis} of {x.spec}")
+    largest = bool(node.get("largest", 1))
+    if count == 0:  # which `ops.topk` takes to mean all
+        return (nothing := cut(x, axis, 0, 0)), ops.zeros_like(nothing, "int64")
+    return tuple(ops.topk(x, count, axis, "both", largest, "int64"))

@@ -1,0 +1,145 @@
+"""Ops that read an image at positions that are computed at run time."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from ....dialects import ops
+from ....dialects.core.errors import Error
+from ....dialects.rules.builder import Value
+from .common import along, cast, cubic_weight, pick, reshape, widen
+from .node import Node, converts, static_shape
+from .windows import KernelGeometry, add_bias
+
+Tap = tuple[Value, Value]
+"""Whole-numbered positions along one axis, and their weights."""
+
+_MODES = {
+    **{name: name for name in ("nearest", "linear", "cubic")},
+    "bilinear": "linear",
+    "bicubic": "cubic",
+}
+
+
+def _taps(at: Value, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [(ops.round(at), ops.ones_like(at))]
+    low = ops.floor(at)
+    past = at - low
+    if mode == "linear":
+        return [(low, 1 - past), (low + 1, past)]
+    distances = {-1: past + 1, 0: past, 1: 1 - past, 2: 2 - past}
+    return [(low + k, cubic_weight(d, -0.75)[k in (-1, 2)]) for k, d in distances.items()]
+
+
+def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
+    """Reads (N, C, *sizes) at taps of shape (N, P), giving (N, C, P). Outside it, all is 0."""
+    sizes, (batch, channels) = static_shape(image, 2), (image.size(0), image.size(1))
+    flat = reshape(image, [batch, channels, math.prod(sizes)])
+    terms: list[Value] = []
+    for corner in product(*taps):
+        inside = [(at >= 0) & (at < size) for (at, _), size in zip(corner, sizes, strict=True)]
+        offsets = [
+            cast(ops.where(ok, at, 0), "int64") * math.prod(sizes[axis + 1 :])
+            for axis, ((at, _), ok) in enumerate(zip(corner, inside))
+        ]
+        index, weight, is_inside = (
+            ops.expand_dims(reduce(combine, parts), [1])
+            for combine, parts in (
+                (ops.add, offsets),
+                (ops.multiply, [weight for _, weight in corner]),
+                (ops.logical_and, inside),
+            )
+        )
+        index = ops.broadcast_to(index, [batch, channels, index.size(2)])
+        terms.append(ops.where(is_inside, ops.gather_elements(flat, index, 2), 0) * weight)
+    return reduce(ops.add, terms)
+
+
+def _reflect(at: Value, low: float, high: float) -> Value:
+    if low == high:
+        return ops.zeros_like(at)
+    span = high - low
+    return high - abs((at - low) % (2 * span) - span)
+
+
+@converts("GridSample")
+def grid_sample(node: Node, x: Value, grid: Value) -> Value:
+    mode, aligned = node.choose("mode", _MODES), node["align_corners"]
+    padding = node.one_of("padding_mode", "zeros", "border", "reflection")
+    image, (*counts, rank) = widen(x), static_shape(grid, 1)
+    if not rank == len(counts) == x.ndim - 2 or rank > 3:
+        raise Error(f"a grid of {grid.spec} does not suit {x.spec}, or has over 3 spatial axes")
+    points = reshape(cast(grid, image.dtype), [grid.size(0), math.prod(counts), rank])
+
+    def fold(at: Value, size: int) -> Value:
+        if padding == "reflection":
+            at = _reflect(at, *((0, size - 1) if aligned else (-0.5, size - 0.5)))
+        return at if padding == "zeros" else ops.clip(at, 0, size - 1)
+
+    taps: list[list[Tap]] = []
+    for axis, size in enumerate(static_shape(x, 2)):
+        unit = pick(points, 2, rank - 1 - axis) + 1
+        at = unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2
+        if mode == "cubic":
+            taps.append([(fold(each, size), weight) for each, weight in _taps(at, mode)])
+        else:
+            taps.append(_taps(fold(at, size), mode))
+    return cast(reshape(_sample(image, taps), [x.size(0), x.size(1), *counts]), x.dtype)
+
+
+@converts("DeformConv")
+def deform_conv(
+    node: Node,
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+) -> Value:
+    filters, _, *kernel = static_shape(weight)
+    window, (batch, channels, *image) = KernelGeometry.over(node, x, kernel), static_shape(x)
+    groups, sets, counts = node["group"], node["offset_group"], static_shape(offsets, 2)
+    rank, area, pixels = len(kernel), math.prod(kernel), math.prod(counts)
+    shifts = reshape(widen(offsets), [batch * sets, area, rank, pixels])
+    taps: list[list[Tap]] = []
+    for axis, grid in enumerate(window.grids(counts)):
+        regular = grid.reshape(area, pixels).astype(shifts.dtype)
+        at = reshape(pick(shifts, 2, axis) + regular, [batch * sets, area * pixels])
+        taps.append(_taps(at, "linear"))
+    seen = _sample(reshape(widen(x), [batch * sets, channels // sets, *image]), taps)
+    if mask is not None:
+        seen *= reshape(widen(mask), [batch * sets, 1, area * pixels])
+    depth = channels // groups * area
+    columns = reshape(seen, [batch, groups, depth, pixels])
+    y = reshape(widen(weight), [groups, filters // groups, depth]) @ columns
+    return add_bias(cast(reshape(y, [batch, filters, *counts]), x.dtype), bias)
+
+
+@converts("RoiAlign")
+def roi_align(node: Node, x: Value, boxes: Value, batch_indices: Value) -> Value:
+    node.one_of("mode", "avg")
+    shift = node.choose(
+        "coordinate_transformation_mode",
+        {"half_pixel": 0.5, "output_half_pixel": 0},
+        "output_half_pixel",
+    )
+    if (samples := node["sampling_ratio"]) < 1:
+        raise Error("needs a positive `sampling_ratio`: with 0, the data decides the samples taken")
+    corners = widen(boxes) * node["spatial_scale"] - shift
+    y = ops.take(widen(x), batch_indices, 0)
+    # Averaged bilinear samples are separable: one matrix for each box and axis.
+    for size, bins, column in zip(
+        static_shape(x, 2), (node["output_height"], node["output_width"]), (1, 0), strict=True
+    ):
+        start, end = (along(pick(corners, 1, each), 0, 4) for each in (column, column + 2))
+        extent = end - start if shift else ops.maximum(end - start, 1)
+        shares = np.linspace(0, 1, 2 * bins * samples + 1)[1::2]
+        at = start + extent * shares.reshape(bins, samples, 1).astype(y.dtype)
+        distance = abs(ops.clip(at, 0, size - 1) - np.arange(size).astype(y.dtype))
+        weights = ops.where((at >= -1) & (at <= size), ops.maximum(1 - distance, 0), 0)
+        y = ops.einsum([y, ops.mean(weights, [2])], "rcsk,rbs->rckb")
+    return cast(y, x.dtype)

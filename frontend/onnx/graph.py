@@ -1,0 +1,276 @@
+"""Walks ONNX graphs and functions node by node, and gathers all that cannot be converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, cast
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx.defs import OpSchema
+from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr, UnrealizedConversionCastOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from ...dialects.core.errors import Error
+from ...dialects.core.limits import MAX_IMPORTED_NODES, MAX_ONNX_NESTING
+from ...dialects.core.types import TensorSpec
+from ...dialects.rules.builder import Value, as_value, current_site
+from . import schemas as schemas
+from .converters import CONVERTERS
+from .converters.indexing import DEPENDS_ON_DATA
+from .converters.node import Item, Node, NotKnown, UseDefinition, as_outputs, standard_domain
+from .model import read_dtype, read_tensor, read_type, text
+from .partial import PartialEvaluator
+
+
+class Skipped(Exception):
+    """A value is missing because of a problem that has been recorded."""
+
+
+@dataclass
+class NameScope:
+    """The names that a graph or a function body sees."""
+
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto] | None = None
+    """Those of the call, in a function body."""
+    callers: tuple[str, ...] = ()
+    """The nodes that this is nested in, as errors name them."""
+    outer: NameScope | None = None
+    values: dict[str, Any] = field(default_factory=dict[str, Any])
+
+    def __getitem__(self, name: str) -> Item:
+        if name not in self.values:
+            if self.outer is None:
+                raise Error(f"no input, weight or earlier node gives {text(name)!r:.80}")
+            return self.outer[name]
+        held = self.values[name]
+        if held is Skipped:
+            raise Skipped
+        if isinstance(held, onnx.TensorProto | onnx.SparseTensorProto):
+            # Weights are read at their first use, so unused ones cost nothing.
+            self.values[name] = as_value(read_tensor(held))
+        return self.values[name]
+
+
+class Importer:
+    def __init__(self, model: ModelProto, block: Block) -> None:
+        self.evaluator = PartialEvaluator(block)
+        self.problems: dict[str, None] = {}
+        self.needed_inputs: set[BlockArgument] = set()
+        """The arguments whose elements some refused node would have had to know."""
+        self._model = model
+        self._converted = 0
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def run_graph(self, scope: NameScope, graph: GraphProto) -> None:
+        scope.values |= {each.name: each for each in graph.initializer}
+        scope.values |= {each.values.name: each for each in graph.sparse_initializer}
+        self._run_nodes(scope, graph.node)
+
+    def _run_nodes(self, scope: NameScope, nodes: Iterable[NodeProto]) -> None:
+        for proto in nodes:
+            if not scope.callers:
+                # xDSL parses back only locations that are ASCII.
+                label = _name(proto).encode("ascii", "backslashreplace").decode()
+                current_site().location = NameLoc(StringAttr(label), NoneAttr())
+            try:
+                outputs = self._convert(scope, proto)
+            except Exception as error:
+                if self._converted > MAX_IMPORTED_NODES:
+                    raise
+                self._record(scope, proto, error)
+                outputs = [self._stand_in(scope, name) for name in proto.output]
+            scope.values.update((name, each) for name, each in zip(proto.output, outputs) if name)
+
+    def _count_node(self) -> None:
+        self._converted += 1
+        if self._converted > MAX_IMPORTED_NODES:
+            raise Error(f"the model unrolls past the limit of {MAX_IMPORTED_NODES} nodes")
+
+    def _convert(self, scope: NameScope, proto: NodeProto) -> Sequence[Any]:
+        self._count_node()
+        converter, function, schema = self._find(scope, proto)
+        given = _bind_attributes(proto, scope.attributes)
+        if schema is not None:
+            schemas.check(schema, proto, given)
+        try:
+            inputs = [scope[name] if name else None for name in proto.input]
+        except Skipped:
+            if schema is not None:
+                _check_without_inputs(proto, given)
+            raise
+        if function is not None:
+            declared = {*function.attribute, *(each.name for each in function.attribute_proto)}
+            if unknown := sorted(given.keys() - declared):
+                raise Error(f"its function has no attribute {unknown[0]!r:.80}")
+            return self._call(scope, proto, function, inputs, given)
+        if schema is not None:
+            schemas.check_types(schema, inputs)
+        defaults = schemas.defaults(schema) if schema else {}
+        opset = scope.opsets.get(standard_domain(proto.domain), 1)
+        if converter is not None:
+            wanted = [bool(name) for name in proto.output]
+            run_graph = partial(self._run_subgraph, scope, proto)
+            node = Node(proto.op_type, opset, wanted, run_graph, self.evaluator, given, defaults)
+            try:
+                outputs = as_outputs(converter(node, *inputs))
+            except UseDefinition:
+                pass
+            else:
+                node.check_all_read()
+                if any(wanted[len(outputs) :]):
+                    raise Error(f"only its first {len(outputs)} outputs are supported")
+                return [_as_item(each) for each in outputs]
+        assert schema is not None
+        function = schemas.definition(schema, opset, proto, given, inputs)
+        return self._call(scope, proto, function, inputs, {**defaults, **given})
+
+    def _find(
+        self, scope: NameScope, proto: NodeProto
+    ) -> tuple[Any, FunctionProto | None, OpSchema | None]:
+        """The converter, the model's own function, and the schema of an op, of which one serves."""
+        domain = standard_domain(proto.domain)
+        converter = CONVERTERS.get((domain, proto.op_type))
+        function = self._functions.get((proto.domain, proto.op_type, proto.overload))
+        if function is not None and (converter is None or not domain):
+            return None, function, None
+        schema = schemas.find(proto.op_type, domain, scope.opsets.get(domain))
+        if converter is None and not (schema and schemas.has_definition(schema)):
+            raise Error("this op is not supported")
+        return converter, None, schema
+
+    def _call(
+        self,
+        scope: NameScope,
+        proto: NodeProto,
+        function: FunctionProto,
+        inputs: Sequence[Item],
+        attributes: Mapping[str, AttributeProto],
+    ) -> list[Item]:
+        if len(inputs) > len(function.input) or any(proto.output[len(function.output) :]):
+            raise Error("has more inputs or outputs than its function")
+        inner = NameScope(
+            {**scope.opsets, **read_opsets(function.opset_import)},
+            {**{each.name: each for each in function.attribute_proto}, **attributes},
+            _descend(scope, proto),
+        )
+        inner.values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        self._run_nodes(inner, function.node)
+        return [inner[own] if name else None for own, name in zip(function.output, proto.output)]
+
+    def _run_subgraph(
+        self, scope: NameScope, proto: NodeProto, graph: GraphProto, inputs: Sequence[Item]
+    ) -> list[Item]:
+        if len(inputs) != len(graph.input):
+            raise Error(f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}")
+        values = {info.name: each for info, each in zip(graph.input, inputs)}
+        inner = replace(scope, callers=_descend(scope, proto), outer=scope, values=values)
+        self._count_node()
+        self.run_graph(inner, graph)
+        return [inner[each.name] for each in graph.output]
+
+    def _record(self, scope: NameScope, proto: NodeProto, error: Exception) -> None:
+        if isinstance(error, Skipped):
+            return
+        problem = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        if isinstance(error, NotKnown):
+            arguments, depends_on_stand_in = _sources(error.value.ssa)
+            if depends_on_stand_in:
+                return
+            self.needed_inputs |= arguments
+            if any(None in TensorSpec.from_type(each.type).shape for each in arguments):
+                problem += " (give `shapes`, if it follows from them)"
+        *outer, last = (*scope.callers, _label(proto))
+        self.problems[f"{' > '.join([*outer[:2], last])}: {problem}"] = None
+
+    def _stand_in(self, scope: NameScope, name: str) -> Any:
+        """A value of the type that ONNX infers, so that later nodes can still be checked."""
+        if scope.callers or (spec := self._inferred_types.get(name)) is None:
+            return Skipped
+        op = UnrealizedConversionCastOp.get([], [spec.to_type()])
+        return Value(current_site().insert(op).results[0])
+
+    @cached_property
+    def _inferred_types(self) -> dict[str, TensorSpec]:
+        types: dict[str, TensorSpec] = {}
+        try:
+            graph = onnx.shape_inference.infer_shapes(self._model).graph
+        except Exception:
+            graph = self._model.graph
+        for info in graph.value_info:
+            try:
+                shape, dtype = read_type(info)
+                # With open sizes, later nodes could be refused only for want of them.
+                if shape is not None and None not in shape[1:]:
+                    types[info.name] = TensorSpec(shape, dtype)
+            except Error:
+                continue
+        return types
+
+
+def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {standard_domain(each.domain): each.version for each in imports}
+
+
+def _as_item(output: Any) -> Item:
+    if isinstance(output, list):
+        return [as_value(each) for each in cast(list[Any], output)]
+    if not isinstance(output, Value | np.ndarray | np.generic | None):
+        raise Error(f"its converter must give values or arrays, but gave {output!r:.80}")
+    return None if output is None else as_value(cast(Any, output))
+
+
+def _bind_attributes(
+    proto: NodeProto, call: Mapping[str, AttributeProto] | None
+) -> dict[str, AttributeProto]:
+    """The node's attributes, with those that refer to the enclosing function's filled in."""
+    bound: dict[str, AttributeProto] = {}
+    for each in proto.attribute:
+        if each.name in bound:
+            raise Error(f"has the attribute {each.name!r:.80} twice")
+        if not each.ref_attr_name:
+            bound[each.name] = each
+        elif call is None:
+            raise Error(f"{each.name!r:.80} refers to a function's attribute, outside any function")
+        elif each.ref_attr_name in call:
+            bound[each.name] = call[each.ref_attr_name]
+    return bound
+
+
+def _check_without_inputs(proto: NodeProto, given: Mapping[str, AttributeProto]) -> None:
+    """What can still be said of a standard op that stands behind a refused node."""
+    if proto.op_type == "NonZero":
+        raise Error(DEPENDS_ON_DATA)
+    for name in ("to", "dtype", "output_dtype"):
+        if name in given and given[name].i:
+            read_dtype(given[name].i)
+
+
+def _name(proto: NodeProto) -> str:
+    return text(proto.name or next(iter(proto.output), ""))
+
+
+def _label(proto: NodeProto) -> str:
+    op = ".".join(text(each) for each in (standard_domain(proto.domain), proto.op_type) if each)
+    return f"{repr(op)[1:-1]:.80} node {_name(proto)[-120:]!r}"
+
+
+def _descend(scope: NameScope, proto: NodeProto) -> tuple[str, ...]:
+    if len(scope.callers) >= MAX_ONNX_NESTING:
+        raise Error(f"functions and subgraphs nest past the limit of {MAX_ONNX_NESTING}")
+    return (*scope.callers, _label(proto))
+
+
+def _sources(value: SSAValue) -> tuple[set[BlockArgument], bool]:
+    """The arguments that a value is computed from, and whether a stand-in is among its sources."""
+    seen, pending, has_stand_in = {value}, [value], False
+    while pending:
+        if isinstance(owner := pending.pop().owner, Operation):
+            has_stand_in |= isinstance(owner, UnrealizedConversionCastOp)
+            pending += set(owner.operands) - seen
+            seen.update(owner.operands)
+    return {each for each in seen if isinstance(each, BlockArgument)}, has_stand_in

@@ -1,0 +1,1 @@
+"""From scheduled loop nests to LLVM IR and machine code."""

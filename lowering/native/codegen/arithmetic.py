@@ -1,0 +1,171 @@
+"""The primitives of `te` in LLVM, on scalars and vectors alike."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from keyword import iskeyword
+
+from ....dialects.te.expr import Call, Const
+from ....dialects.te.primitives import is_float
+from ..scheduling.functions import INTRINSICS, plain_exponent
+from .approximations import APPROXIMATIONS
+from .code import I32, Code, Value, constant, element_of, ir, lanes_of, scalar_type, shaped_like
+
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+
+
+def _plain_power(code: Code, x: Value, exponent: float) -> Value:
+    builder = code.builder
+    if exponent > 1:
+        return reduce(builder.fmul, [x] * int(exponent))
+    # Unlike a root, a power takes minus infinity and minus zero for positive.
+    is_lowest = builder.fcmp_ordered("==", x, constant(x.type, -math.inf))
+    x = builder.select(is_lowest, builder.fneg(x), builder.fadd(x, constant(x.type, 0)))
+    half = code.intrinsic("sqrt", x)
+    quarter = code.intrinsic("sqrt", half)
+    root = {0.25: quarter, 0.5: half, 0.75: builder.fmul(half, quarter)}[abs(exponent)]
+    return root if exponent > 0 else builder.fdiv(constant(x.type, 1), root)
+
+
+def emit_call(code: Code, node: Call, values: Sequence[Value]) -> Value:
+    primitive, (*_, last) = node.primitive, node.operands
+    if primitive == "cast":
+        return convert(code, values[0], last.dtype, node.dtype)
+    if primitive in ("max", "min") and is_float(node.dtype):
+        # Beside a number, one instruction lets NaN through.
+        for (bound, value), operand in zip((values, values[::-1]), node.operands):
+            if isinstance(operand, Const) and operand.value == operand.value:
+                beyond = code.builder.fcmp_ordered(">" if primitive == "max" else "<", bound, value)
+                return code.builder.select(beyond, bound, value)
+    if (exponent := plain_exponent(node)) is not None:
+        return _plain_power(code, values[0], exponent)
+    if primitive in ("div", "rem", "floordiv", "mod") and not is_float(node.dtype):
+        return _divide(code, node, *values)
+    return apply(code, primitive, last.dtype, values)
+
+
+def apply(code: Code, primitive: str, dtype: str, values: Sequence[Value]) -> Value:
+    builder = code.builder
+    if primitive == "select":
+        return builder.select(*values)
+    if is_float(dtype):
+        return _float(code, primitive, dtype, values)
+    is_signed = dtype.startswith("int")
+    if primitive in _COMPARISONS:
+        compare = builder.icmp_signed if is_signed else builder.icmp_unsigned
+        return compare(_COMPARISONS[primitive], *values)
+    if primitive in ("max", "min"):
+        return code.intrinsic(f"{'s' if is_signed else 'u'}{primitive}", *values)
+    if primitive == "shr":
+        return (builder.ashr if is_signed else builder.lshr)(*values)
+    return getattr(builder, primitive + "_" * iskeyword(primitive))(*values)
+
+
+def beats(code: Code, dtype: str, largest: bool, x: Value, y: Value) -> Value:
+    """Whether `x` is the more extreme. NaN beats all but NaN."""
+    is_no_better = apply(code, "le", dtype, [x, y] if largest else [y, x])
+    return code.builder.and_(code.builder.not_(is_no_better), apply(code, "eq", dtype, [y, y]))
+
+
+def pick_extreme(
+    code: Code, dtype: str, largest: bool, a: Sequence[Value], b: Sequence[Value]
+) -> list[Value]:
+    """The better of two `(value, position)` pairs, and of equals the earlier."""
+    builder, is_no_worse = code.builder, code.builder.not_(beats(code, dtype, largest, a[0], b[0]))
+    is_earlier = builder.and_(builder.icmp_signed("<", b[1], a[1]), is_no_worse)
+    wins = builder.or_(beats(code, dtype, largest, b[0], a[0]), is_earlier)
+    return [builder.select(wins, *pair) for pair in zip(b, a)]
+
+
+def _divide(code: Code, node: Call, a: Value, b: Value) -> Value:
+    builder, divisor = code.builder, node.operands[1]
+    zero, one = constant(a.type, 0), constant(a.type, 1)
+    is_quotient, is_signed = node.primitive in ("div", "floordiv"), node.dtype.startswith("int")
+    if not isinstance(divisor, Const) or divisor.value in (0, -1):
+        # Idle lanes, and the side of an `if` that is not taken, must not trap.
+        traps = builder.icmp_signed("==", b, zero)
+        if is_signed:
+            lowest = builder.icmp_signed(
+                "==", a, constant(a.type, 1 << element_of(a.type).width - 1)
+            )
+            by_minus_one = builder.icmp_signed("==", b, constant(a.type, -1))
+            traps = builder.or_(traps, builder.and_(lowest, by_minus_one))
+        b = builder.select(traps, one, b)
+    if not is_signed or min(each.low for each in node.operands) >= 0:
+        return (builder.udiv if is_quotient else builder.urem)(a, b)
+    quotient, rest = builder.sdiv(a, b), builder.srem(a, b)
+    if node.primitive in ("div", "rem"):
+        return quotient if is_quotient else rest
+    signs_differ = builder.icmp_signed("<", builder.xor(rest, b), zero)
+    is_off = builder.and_(builder.icmp_signed("!=", rest, zero), signs_differ)
+    if is_quotient:
+        return builder.select(is_off, builder.sub(quotient, one), quotient)
+    return builder.select(is_off, builder.add(rest, b), rest)
+
+
+def _float(code: Code, primitive: str, dtype: str, values: Sequence[Value]) -> Value:
+    builder = code.builder
+    if primitive in _FLOAT_INSTRUCTIONS:
+        return getattr(builder, _FLOAT_INSTRUCTIONS[primitive])(*values)
+    if primitive in _COMPARISONS:
+        compare = builder.fcmp_unordered if primitive == "ne" else builder.fcmp_ordered
+        return compare(_COMPARISONS[primitive], *values)
+    if primitive in ("max", "min"):
+        a, b = values
+        picked = builder.select(
+            builder.fcmp_ordered(">" if primitive == "max" else "<", a, b), a, b
+        )
+        return builder.select(builder.fcmp_unordered("uno", a, a), a, picked)
+    if dtype == "float16":
+        widened = [convert(code, each, dtype, "float32") for each in values]
+        return convert(code, _float(code, primitive, "float32", widened), "float32", dtype)
+    if primitive in INTRINSICS:
+        return code.intrinsic(INTRINSICS[primitive], *values)
+    if dtype == "float32" and primitive in APPROXIMATIONS:
+        return APPROXIMATIONS[primitive](code, *values)
+    name = ("fmod" if primitive == "rem" else primitive) + ("f" if dtype == "float32" else "")
+    return _lane_by_lane(code, name, values)
+
+
+def _lane_by_lane(code: Code, name: str, values: Sequence[Value]) -> Value:
+    """Calls a function of the C library."""
+    builder, type = code.builder, values[0].type
+    if (lanes := lanes_of(values[0])) is None:
+        return code.call(name, type, *values)
+    result = type(ir.Undefined)
+    for lane in map(I32, range(lanes)):
+        scalars = [builder.extract_element(each, lane) for each in values]
+        result = builder.insert_element(result, code.call(name, type.element, *scalars), lane)
+    return result
+
+
+def convert(code: Code, value: Value, source: str, target: str) -> Value:
+    builder, type = code.builder, shaped_like(scalar_type(target), value)
+    if value.type == type:
+        return value
+    if not is_float(source):
+        is_signed = source.startswith("int")
+        if target == "float16":
+            return builder.fptrunc(convert(code, value, source, "float32"), type)
+        if is_float(target):
+            return (builder.sitofp if is_signed else builder.uitofp)(value, type)
+        if element_of(type).width < element_of(value.type).width:
+            return builder.trunc(value, type)
+        return (builder.sext if is_signed else builder.zext)(value, type)
+    if not is_float(target):
+        return (builder.fptosi if target.startswith("int") else builder.fptoui)(value, type)
+    if (source, target) == ("float64", "float16"):
+        value = _round_to_odd(code, value)
+    return (builder.fptrunc if target < source else builder.fpext)(value, type)
+
+
+def _round_to_odd(code: Code, value: Value) -> Value:
+    """A float64 as a float32 from which float16 rounds as it would have from the float64."""
+    builder = code.builder
+    narrow = convert(code, value, "float64", "float32")
+    back, bits = builder.fpext(narrow, value.type), builder.bitcast(narrow, shaped_like(I32, value))
+    grew = builder.fcmp_ordered(">", code.intrinsic("fabs", back), code.intrinsic("fabs", value))
+    toward_zero = builder.sub(bits, builder.zext(grew, bits.type))
+    is_inexact = builder.zext(builder.fcmp_ordered("!=", back, value), bits.type)
+    return builder.bitcast(builder.or_(toward_zero, is_inexact), narrow.type)

@@ -1,0 +1,63 @@
+"""Writes a plan as one LLVM module, in which nests that are alike share a kernel."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from ..planning.cpu import Cpu, llvm
+from ..scheduling.plan import Plan, Progress
+from .code import ir
+from .driver import emit_driver
+from .kernel import emit_kernel
+
+
+@dataclass(frozen=True)
+class Module:
+    text: str
+    kernels: list[str]
+    """The name of each step's function."""
+
+
+def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> Module:
+    module = ir.Module("relax", ir.Context())
+    module.triple = cpu.triple
+    names: dict[Hashable, str] = {}
+    kernels: list[str] = []
+    for step in plan.steps:
+        key = step.nest.signature(), step.schedule.signature(step.nest.axes)
+        if key not in names:
+            # Only letters and digits of a user's names reach a symbol.
+            words = re.findall(r"[A-Za-z0-9]+", step.name.replace("relax.", ""))
+            names[key] = "_".join([f"kernel{len(names)}", *words])[:80]
+            emit_kernel(module, names[key], step.nest, step.schedule, cpu)
+        kernels.append(names[key])
+        if progress:
+            progress(len(kernels), len(plan.steps))
+    emit_driver(module, cpu)
+    return Module(str(module), kernels)
+
+
+class MachineCode:
+    """A module in memory, ready to run. The code is freed with this object."""
+
+    def __init__(self, module: Module, cpu: Cpu) -> None:
+        machine = cpu.machine()
+        self._engine = llvm.create_mcjit_compiler(optimize(module.text, machine), machine)
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return self._engine.get_function_address(function)
+
+
+def optimize(text: str, machine: Any) -> Any:
+    """Only tidies up: tiling and vectorisation are done, and LLVM's own would undo them."""
+    module = llvm.parse_assembly(text)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module

@@ -1,0 +1,100 @@
+"""Has each task fetch, a little at a time, what the next one will need from main memory."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from ....dialects.te.expr import Fold, Load
+from ..planning.cpu import CACHE_LINE
+from ..planning.nest import Nest, count, itemsize, size, stride
+from ..scheduling.schedule import Schedule, Stores
+from .code import I64, POINTER, Code, Value
+from .emitter import Emitter
+from .tile import Span, TileScope
+
+
+def fetch_next_panel(emitter: Emitter, nest: Nest, schedule: Schedule, corner: TileScope) -> None:
+    """Packed weights lie in the order of their tasks. `corner` is where this task starts."""
+    code, memory, panel = emitter.code, emitter.memory, schedule.panel
+    assert panel is not None
+    fold = next((f for f in nest.folds() if not panel.free.isdisjoint(f.axes)), None)
+    if fold is None or not count(fold.axes):
+        return
+    start = memory.start(corner.inside(dict.fromkeys(fold.axes, Span())), panel, {})
+    depth = count(axis for axis in fold.axes if axis in panel.free)
+    length = depth * math.prod(schedule.block_length(a) for a in schedule.order if a in panel.free)
+    nbytes = length * itemsize(panel.dtype)
+    cursor = code.variable(code.offset(start, nbytes))
+    advance = -(-nbytes // (schedule.tiles_per_task * count(fold.axes)))
+
+    def on_step(current: Fold) -> None:
+        if current is fold:
+            position = code.builder.load(cursor, typ=POINTER)
+            for byte in range(0, advance, CACHE_LINE):
+                code.prefetch(code.offset(position, byte))
+            code.builder.store(code.offset(position, advance), cursor)
+
+    emitter.on_step = on_step
+
+
+class Fetcher:
+    """Goes through a table of offsets from `origin`, an equal share in each of `tiles`."""
+
+    def __init__(
+        self, code: Code, origin: Value, offsets: Sequence[int], tiles: int, write: bool
+    ) -> None:
+        self.code, self.origin, self.write = code, origin, write
+        self.share = -(-len(offsets) // tiles)
+        padding = [offsets[-1]] * (self.share * tiles - len(offsets))
+        self.cursor = code.variable(code.table([*offsets, *padding]))
+
+    def fetch(self, part: int, parts: int) -> None:
+        """One of the `parts` of a tile's share."""
+        code, builder = self.code, self.code.builder
+        taken = self.share * (part + 1) // parts - self.share * part // parts
+        position = builder.load(self.cursor, typ=POINTER)
+        for index in range(taken):
+            offset = builder.load(code.offset(position, index, I64), typ=I64)
+            code.prefetch(code.offset(self.origin, offset), self.write)
+        builder.store(code.offset(position, taken, I64), self.cursor)
+
+
+def next_block_fetchers(
+    emitter: Emitter, nest: Nest, schedule: Schedule, corner: TileScope
+) -> list[Fetcher]:
+    """`corner` is where the next task starts. A prefetch past a buffer's end does no harm."""
+    fetchers: list[Fetcher] = []
+    for access in schedule.fetched:
+        is_target = access is nest.target
+        lines = _ends if is_target and schedule.stores is Stores.REALIGNED else _lines
+        offsets = [each for run in _runs(access, schedule) for each in lines(*run)]
+        if len(offsets) * CACHE_LINE <= emitter.cpu.l2_bytes // 2:  # or they would not stay
+            origin = emitter.memory.start(corner, access, {})
+            fetchers.append(
+                Fetcher(emitter.code, origin, offsets, schedule.tiles_per_task, is_target)
+            )
+    return fetchers
+
+
+def _runs(access: Load, schedule: Schedule) -> list[tuple[int, int]]:
+    """The first and last byte of each stretch that a task touches, counted from its corner."""
+    width = itemsize(access.dtype)
+    steps = (
+        np.arange(min(schedule.block_length(a), size(a))) * (stride(access, a) or 0) * width
+        for a in access.free
+    )
+    touched = np.sort(reduce(np.add.outer, steps), axis=None)
+    runs = np.split(touched, np.flatnonzero(np.diff(touched) > CACHE_LINE) + 1)
+    return [(int(run[0]), int(run[-1]) + width - 1) for run in runs]
+
+
+def _lines(first: int, last: int) -> list[int]:
+    """A byte in each line of a stretch, wherever in a line it starts."""
+    return [*range(first, last, CACHE_LINE), last]
+
+
+def _ends(first: int, last: int) -> list[int]:
+    """A byte in each line of a realigned stretch that is not streamed."""
+    return [first, last - CACHE_LINE, last]

@@ -1,0 +1,70 @@
+"""Streams rows that do not start on cache lines.
+
+Only a whole line can go past the caches. So each row of a tile has a window on the stack, which
+holds the previous tile's bytes and then this one's, and the line is cut from across the two:
+
+    window    | previous tile | this tile     |
+    memory            |     line      |
+
+A task's first and last tile share lines with other tasks, and are copied the ordinary way.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ....dialects.te.expr import Load
+from ..planning.cpu import CACHE_LINE
+from ..planning.nest import itemsize
+from ..scheduling.schedule import Schedule
+from .access import Memory
+from .code import I64, Value, ir
+from .tile import Point, TileScope
+
+_LINE = ir.VectorType(I64, CACHE_LINE // 8)
+
+
+class Realigner:
+    """For tiles that are one line long, and follow one another from `start` to `stop`."""
+
+    def __init__(
+        self, memory: Memory, target: Load, schedule: Schedule, start: Value, stop: Value
+    ) -> None:
+        assert schedule.lane_axis is not None
+        self.memory, self.code, self.builder = memory, memory.code, memory.builder
+        self.target, self.axis = target, schedule.lane_axis
+        (self.rows,) = (each for each in schedule.tile if each is not self.axis)
+        self.windows = self.code.reserve(_LINE, 2 * schedule.tile_length(self.rows))
+        self.start, self.stop = start, stop
+
+    def take(
+        self, scope: TileScope, points: Sequence[Point], values: Sequence[Value]
+    ) -> list[Callable[[], None]]:
+        """Puts a tile in the windows, and gives what writes each row out."""
+        for point, value in zip(points, values):
+            byte = point.get(self.axis, 0) * itemsize(self.target.dtype)
+            slot = self.code.offset(self._tile_in_window(point.get(self.rows, 0)), byte)
+            self.builder.store(self.memory.as_stored(scope, self.target, value), slot, align=1)
+        return [partial(self._write, scope, row) for row in range(scope.spans[self.rows].length)]
+
+    def _tile_in_window(self, row: int) -> Value:
+        return self.code.offset(self.windows, 2 * row + 1, _LINE)
+
+    def _write(self, scope: TileScope, row: int) -> None:
+        code, builder, span = self.code, self.builder, scope.spans[self.axis]
+        held = self._tile_in_window(row)
+        target = self.memory.start(scope, self.target, {self.rows: row})
+        line = builder.neg(builder.and_(builder.ptrtoint(target, I64), I64(CACHE_LINE - 1)))
+        is_first = builder.icmp_signed("==", span.start, self.start)
+        is_last = builder.icmp_signed("==", builder.add(span.start, I64(span.length)), self.stop)
+        with builder.if_else(builder.or_(is_first, is_last), likely=False) as (at_an_end, between):
+            with at_an_end:
+                nbytes = I64(span.length * itemsize(self.target.dtype))
+                start = builder.select(is_first, I64(0), line)
+                stop = builder.select(is_last, nbytes, builder.add(line, I64(CACHE_LINE)))
+                code.copy(
+                    code.offset(target, start), code.offset(held, start), builder.sub(stop, start)
+                )
+            with between:
+                whole = builder.load(code.offset(held, line), align=1, typ=_LINE)
+                code.stream(whole, code.offset(target, line), CACHE_LINE)
+        builder.store(builder.load(held, typ=_LINE), code.offset(held, -CACHE_LINE))

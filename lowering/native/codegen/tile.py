@@ -1,0 +1,65 @@
+"""What the emitter knows at one place in a kernel."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from ....dialects.te.expr import Expr, Var
+from .code import I64, Value
+
+Point = Mapping[Var, int]
+"""A place within a tile: for each unrolled variable, a constant offset from its start."""
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The values that a loop variable has in the current tile."""
+
+    start: Value = field(default_factory=lambda: I64(0))
+    length: int = 1
+    alignment: int = 1
+    """`start` is a multiple of this, and `length` is no more."""
+
+
+@dataclass(frozen=True, eq=False)
+class TileScope:
+    spans: Mapping[Var, Span] = field(default_factory=dict[Var, Span])
+    lane_axis: Var | None = None
+    """Whatever depends on this variable is a vector, with one of its values in each lane."""
+    lanes: int = 1
+    carried: Mapping[Var, frozenset[Var]] = field(default_factory=dict[Var, frozenset[Var]])
+    """What each accumulator depends on."""
+    known: ChainMap[Hashable, Value] = field(default_factory=ChainMap[Hashable, Value])
+
+    def inside(self, spans: Mapping[Var, Span] | None = None) -> TileScope:
+        """The scope of a loop's body, whose values are forgotten after it."""
+        return replace(self, spans={**self.spans, **(spans or {})}, known=self.known.new_child())
+
+    def free(self, node: Expr) -> frozenset[Var]:
+        if not self.carried:
+            return node.free
+        return node.free.union(*(self.carried[each] for each in node.free if each in self.carried))
+
+    def is_vector(self, node: Expr) -> bool:
+        return self.lane_axis in self.free(node)
+
+    def key(self, node: Expr, point: Point) -> Hashable:
+        free = self.free(node)
+        return node, frozenset((id(axis), at) for axis, at in point.items() if at and axis in free)
+
+    def active_lanes(self, point: Point) -> int:
+        assert self.lane_axis is not None
+        return min(self.lanes, self.spans[self.lane_axis].length - point.get(self.lane_axis, 0))
+
+    def points(self, free: Set[Var], point: Point) -> Sequence[Point]:
+        """`point`, moved to each place in the tile that differs in the variables `free`."""
+        axes = [axis for axis, span in self.spans.items() if axis in free and span.length > 1]
+        axes.sort(key=lambda axis: axis is self.lane_axis)
+        offsets = [
+            range(0, self.spans[axis].length, self.lanes if axis is self.lane_axis else 1)
+            for axis in axes
+        ]
+        return [{**point, **dict(zip(axes, each))} for each in product(*offsets)]

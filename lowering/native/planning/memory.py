@@ -1,0 +1,146 @@
+"""Where tensors live: in buffers, some of them inside others, and temporaries in one arena."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+
+from ....dialects.core.types import Array
+from ....dialects.indexing.affine import Affine
+from ....dialects.te.expr import Expr, Load, Tensor, load
+from ....dialects.te.rewrite import Rewriter
+from ....dialects.te.simplify import from_affine, to_affine
+from .cpu import CACHE_LINE
+from .nest import Nest, Table, itemsize, shape_of, sizes
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: str
+    length: int
+    array: Array | None = None
+    """The elements of a constant."""
+    is_temporary: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * itemsize(self.dtype)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor's place in a buffer, in elements."""
+
+    buffer: Buffer
+    offset: int
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of_new_buffer(
+        tensor: Tensor, array: Array | None = None, is_temporary: bool = False
+    ) -> View:
+        shape = shape_of(tensor)
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return View(Buffer(tensor.dtype, math.prod(shape), array, is_temporary), 0, strides)
+
+    def position(self, indices: Sequence[Expr]) -> Affine:
+        terms = (to_affine(index) * step for index, step in zip(indices, self.strides))
+        return sum(terms, Affine(constant=self.offset))
+
+
+class Pointer(Tensor):
+    """A flat tensor that starts somewhere in a buffer: an argument of a kernel."""
+
+    def __init__(self, buffer: Buffer, offset: int = 0) -> None:
+        super().__init__([buffer.length - offset], buffer.dtype, "pointer")
+        self.buffer = buffer
+        self.offset = offset
+
+
+def flatten(nest: Nest, views: Mapping[Tensor, View]) -> Nest:
+    """The nest over pointers. Offsets go into those, so that more nests are alike."""
+    pointers: dict[tuple[Tensor, int], Pointer] = {}
+
+    def visit(node: Expr) -> Expr:
+        if not isinstance(node, Load) or isinstance(node.tensor, Table):
+            return node
+        view = views[node.tensor]
+        position = view.position(node.operands)
+        start = position.constant
+        pointer = pointers.setdefault((node.tensor, start), Pointer(view.buffer, start))
+        return load(pointer, [from_affine(position - start)])
+
+    return nest.rewritten(Rewriter(visit=visit))
+
+
+def place_in_target(nest: Nest, views: dict[Tensor, View]) -> bool:
+    """If `nest` copies all of a computed tensor, has that computed where the copy would go."""
+    source = nest.value
+    if not isinstance(source, Load) or source.tensor in views or nest.is_serial:
+        return False
+    if shape_of(source.tensor) != sizes(nest.axes):
+        return False
+    if any(to_affine(index) != to_affine(axis) for index, axis in zip(source.operands, nest.axes)):
+        return False
+    shifts = [to_affine(at) - to_affine(axis) for at, axis in zip(nest.target.operands, nest.axes)]
+    if any(shift.terms for shift in shifts):
+        return False
+    target = views[nest.target.tensor]
+    offset = sum(shift.constant * step for shift, step in zip(shifts, target.strides))
+    views[source.tensor] = View(target.buffer, target.offset + offset, target.strides)
+    return True
+
+
+def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
+    """An array that starts on a cache line, which NumPy's own need not."""
+    nbytes = math.prod(shape) * itemsize(dtype)
+    raw = np.empty(nbytes + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+def in_one_block(arrays: Sequence[Array]) -> list[Array]:
+    """Copies that share an allocation. From 4 MB on, NumPy asks Linux for huge pages, which
+    spare a network that streams its weights an address translation every 4 KB."""
+    *starts, total = accumulate((_whole_lines(each.nbytes) for each in arrays), initial=0)
+    block = aligned_empty([total], "uint8")
+    copies = [np.ndarray(each.shape, each.dtype, block, at) for each, at in zip(arrays, starts)]
+    for copy, each in zip(copies, arrays):
+        np.copyto(copy, each)
+    return copies
+
+
+def _whole_lines(nbytes: int) -> int:
+    return -(-nbytes // CACHE_LINE) * CACHE_LINE
+
+
+@dataclass
+class Arena:
+    """One allocation for all temporaries, in which those that are never live together overlap."""
+
+    offsets: dict[Buffer, int] = field(default_factory=dict[Buffer, int])
+    nbytes: int = 0
+
+    @staticmethod
+    def plan(steps: Sequence[Iterable[Buffer]], guard: int = 0) -> Arena:
+        """`steps` lists the buffers in use at each time. With a `guard`, that many bytes part
+        every two buffers, and none is reused."""
+        last = {buffer: time for time, buffers in enumerate(steps) for buffer in buffers}
+        arena, live = Arena(nbytes=guard), list[tuple[int, int, Buffer]]()
+        for time, buffers in enumerate(steps):
+            live = [each for each in live if guard or last[each[2]] >= time]
+            for buffer in buffers:
+                if not buffer.is_temporary or buffer in arena.offsets:
+                    continue
+                needed, start = _whole_lines(buffer.nbytes) + guard, guard
+                for taken, end, _ in sorted(live, key=lambda each: each[0]):
+                    if taken - start >= needed:
+                        break
+                    start = end
+                live.append((start, start + needed, buffer))
+                arena.offsets[buffer] = start
+                arena.nbytes = max(arena.nbytes, start + needed)
+        return arena

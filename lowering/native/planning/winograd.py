@@ -1,0 +1,179 @@
+"""Winograd's F(mxm, 3x3): a 3x3 convolution in (m + 2)² / 9m² of the multiplications.
+
+A stage of the form `sum(data[y + ky, x + kx, c] * constant[ky, kx, c, o])` becomes three: the
+data's transform tile by tile, a batched matrix product, and the transform back. They are ordinary
+stages, so epilogues fuse into the last, and the product gets the schedule of any other.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....dialects import te
+from ....dialects.core.types import Array
+from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const
+from ....dialects.te.rewrite import Rewriter, substitute
+from ....dialects.te.simplify import simplify
+from ....dialects.te.tensor import rebuild, redirect, schedule
+from .constants import read_constant
+from .cpu import Cpu
+from .nest import Table, count, size
+
+# Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.
+_TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
+    2: (
+        [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
+        [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+        [[1, 1, 1, 0], [0, 1, -1, -1]],
+    ),
+    4: (
+        [
+            [4, 0, -5, 0, 1, 0],
+            [0, -4, -4, 1, 1, 0],
+            [0, 4, -4, -1, 1, 0],
+            [0, -2, -1, 2, 1, 0],
+            [0, 2, -1, -2, 1, 0],
+            [0, 4, 0, -5, 0, 1],
+        ],
+        [
+            [1 / 4, 0, 0],
+            [-1 / 6, -1 / 6, -1 / 6],
+            [-1 / 6, 1 / 6, -1 / 6],
+            [1 / 24, 1 / 12, 1 / 6],
+            [1 / 24, -1 / 12, 1 / 6],
+            [0, 0, 1],
+        ],
+        [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
+    ),
+}
+
+# Costs, in the time of one vector multiply-add.
+_WEIGHT_BYTE = 0.25
+_TRANSFORMED_VECTOR = 14
+
+
+@dataclass(frozen=True, eq=False)
+class _Convolution:
+    data: Load
+    weights: Load
+    batch: Sequence[Var]
+    y: Var
+    x: Var
+    o: Var
+    ky: Var
+    kx: Var
+    c: Var
+
+
+def apply_winograd(
+    outputs: Sequence[Tensor], keep: set[Tensor], constants: dict[Tensor, Array], cpu: Cpu
+) -> list[Tensor]:
+    """Rewrites each convolution for which it pays. `keep` and `constants` gain the new tensors."""
+    replaced: dict[Tensor, Tensor] = {}
+    rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
+    for tensor in schedule(outputs):
+        if tensor.stage is None:
+            continue
+        renewed = rebuild(tensor, rewriter, replaced)
+        found = _match(renewed)
+        if found and (m := _best_tile(found, cpu)):
+            weights = read_constant(
+                found.weights, [found.ky, found.kx, found.c, found.o], constants
+            )
+            if weights is not None and np.isfinite(weights).all():
+                renewed = _rewrite(renewed, found, weights, m, constants)
+        replaced[tensor] = renewed
+        if tensor in keep:
+            keep.add(renewed)
+    return [replaced.get(output, output) for output in outputs]
+
+
+def _match(tensor: Tensor) -> _Convolution | None:
+    stage = tensor.stage
+    if not isinstance(stage, Compute) or not isinstance(stage.body, FoldResult):
+        return None
+    fold, (primitive, term) = stage.body.fold, stage.body.fold.as_reduction() or ("", None)
+    if primitive != "add" or not isinstance(term, Call) or term.primitive != "mul":
+        return None
+    if tensor.dtype != "float32" or fold.inits[0] is not const(0.0) or len(stage.axes) < 3:
+        return None
+    *batch, y, x, o = stage.axes
+    data, weights = term.operands if o in term.operands[1].free else term.operands[::-1]
+    if not isinstance(data, Load) or not isinstance(weights, Load) or o in data.free:
+        return None
+    ky, kx = (next((k for k in fold.axes if _slides(data, at, k)), None) for at in (y, x))
+    channels = [k for k in fold.axes if k is not ky and k is not kx]
+    if ky is None or kx is None or len(channels) != 1 or not weights.free <= {*fold.axes, o}:
+        return None
+    return _Convolution(data, weights, batch, y, x, o, ky, kx, channels[0])
+
+
+def _slides(data: Load, position: Var, tap: Var) -> bool:
+    """Whether `data` depends on the two only through their sum."""
+    if size(tap) != 3 or position not in data.free:
+        return False
+    moved = substitute(data, {position: position + tap, tap: const(0)})
+    return all(
+        simplify(a - b) is const(0) for a, b in zip(moved.operands, data.operands, strict=True)
+    )
+
+
+def _best_tile(conv: _Convolution, cpu: Cpu) -> int | None:
+    """The side of an output tile, or `None` if the direct method is quickest."""
+    lanes = cpu.vector_bytes // 4
+    inputs, outputs = -(-size(conv.c) // lanes), -(-size(conv.o) // lanes)
+
+    def cost(m: int | None) -> float:
+        side, points = (m, (m + 2) ** 2) if m else (1, 9)
+        tiles = count(conv.batch) * -(-size(conv.y) // side) * -(-size(conv.x) // side)
+        arithmetic = tiles * points * size(conv.c) * outputs
+        traffic = points * size(conv.c) * size(conv.o) * 4 * _WEIGHT_BYTE
+        transforms = tiles * points * (inputs + outputs) * _TRANSFORMED_VECTOR if m else 0
+        return max(arithmetic, traffic) + min(arithmetic, traffic) / 8 + transforms
+
+    return min((None, *_TRANSFORMS), key=cost)
+
+
+def _rewrite(
+    tensor: Tensor, conv: _Convolution, weights: Array, m: int, constants: dict[Tensor, Array]
+) -> Tensor:
+    spread, stretch, gather = (np.array(each) for each in _TRANSFORMS[m])
+    side, batch = m + 2, [size(axis) for axis in conv.batch]
+    rows, columns = -(-size(conv.y) // m), -(-size(conv.x) // m)
+    channels, filters = size(conv.c), size(conv.o)
+
+    both_ways = np.kron(stretch, stretch).astype(np.float32)
+    kernel = Tensor([side, side, channels, filters], "float32", "constant")
+    constants[kernel] = (both_ways @ weights.reshape(9, -1)).reshape(side, side, channels, filters)
+
+    def pad(*at: Expr) -> Expr:
+        *n, y, x, c = at
+        values = {conv.y: y, conv.x: x, conv.c: c, conv.ky: const(0), conv.kx: const(0)}
+        element = substitute(conv.data, values | dict(zip(conv.batch, n)))
+        return te.if_then_else((y < size(conv.y) + 2) & (x < size(conv.x) + 2), element, 0)
+
+    def transform(table: Table, a: Expr, b: Expr, element: Callable[[Expr, Expr], Expr]) -> Expr:
+        i, j = te.reduce_axis((0, side)), te.reduce_axis((0, side))
+        return te.sum(table[b, j] * te.sum(table[a, i] * element(i, j), i), j)
+
+    def forth(*at: Expr) -> Expr:
+        a, b, *n, y, x, c = at
+        return transform(forth_table, a, b, lambda i, j: padded[*n, y * m + i, x * m + j, c])
+
+    def multiply(*at: Expr) -> Expr:
+        c = te.reduce_axis((0, channels))
+        return te.sum(tiles[*at[:-1], c] * kernel[at[0], at[1], c, at[-1]], c)
+
+    def back(*at: Expr) -> Expr:
+        *n, y, x, o = at
+        return transform(back_table, y % m, x % m, lambda i, j: sums[i, j, *n, y // m, x // m, o])
+
+    name = tensor.name
+    forth_table, back_table = Table(spread, "float32"), Table(gather, "float32")
+    padded = te.compute([*batch, rows * m + 2, columns * m + 2, channels], pad, name)
+    tiles = te.compute(
+        [side, side, *batch, rows, columns, channels], forth, f"{name} (Winograd in)"
+    )
+    sums = te.compute([side, side, *batch, rows, columns, filters], multiply, f"{name} (Winograd)")
+    return te.compute(tensor.shape, back, f"{name} (Winograd out)")

@@ -1,0 +1,1 @@
+"""How each loop nest runs: its vector axis, register tile, tasks and packing."""

@@ -1,0 +1,52 @@
+"""Lays a contraction's operand out in the order in which its tiles read it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ....dialects.core.types import Array
+from ....dialects.te.expr import Expr, Load, Var, load
+from ....dialects.te.rewrite import Rewriter
+from ....dialects.te.simplify import simplify
+from ..planning.constants import strided
+from ..planning.memory import Buffer, Pointer
+from ..planning.nest import Nest, address, size, sizes
+from .schedule import Schedule
+
+
+def pack(nest: Nest, schedule: Schedule) -> tuple[Nest, Schedule, Nest | None]:
+    """The nest and schedule on a packed operand, and the nest that packs it, unless a constant.
+
+    The layout is `[other axes, tile, reduced axes, position in the tile]`.
+    """
+    source, axis = schedule.panel, schedule.lane_axis
+    if source is None or axis is None or not isinstance(pointer := source.tensor, Pointer):
+        return nest, schedule, None
+    outer = [each for each in nest.axes if each in source.free and each is not axis]
+    reduced = [each for fold in nest.folds() for each in fold.axes if each in source.free]
+    width = schedule.tile_length(axis)
+    shape = [*sizes(outer), -(-size(axis) // width), *sizes(reduced), width]
+    indices: list[Expr] = [*outer, axis // width, *reduced, axis % width]
+    terms = [index * math.prod(shape[place + 1 :]) for place, index in enumerate(indices)]
+    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=pointer.buffer.array is None)
+    packed = load(Pointer(buffer), [simplify(sum(terms[1:], terms[0]))])
+    nest = nest.rewritten(Rewriter(visit=lambda node: packed if node is source else node))
+    schedule = replace(schedule, panel=packed)
+    if buffer.is_temporary:
+        return nest, schedule, Nest((*outer, *reduced, axis), packed, source)
+    buffer.array = np.empty(shape, source.dtype)
+    _fill(np.moveaxis(buffer.array, len(outer), -2), source, [*outer, *reduced, axis])
+    return nest, schedule, None
+
+
+def _fill(panels: Array, source: Load, axes: list[Var]) -> None:
+    pointer = source.tensor
+    assert isinstance(pointer, Pointer) and pointer.buffer.array is not None
+    values = strided(pointer.buffer.array.reshape(-1), address(source) + pointer.offset, axes)
+    assert values is not None
+    width = panels.shape[-1]
+    for tile in range(panels.shape[-2]):
+        part = values[..., tile * width : (tile + 1) * width]
+        panels[..., tile, : part.shape[-1]] = part
+        panels[..., tile, part.shape[-1] :] = 0

@@ -1,0 +1,116 @@
+"""Schedules for nests that read in one order and write in another.
+
+Memory is quick only in long runs, so a task is a box that is long both ways. It writes the box in
+the result's order, while tasks follow one another in the source's. No processor foresees such a
+walk, so each task fetches the next one's box.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ....dialects.te.expr import Load, Var
+from ..planning.cpu import CACHE_LINE, Cpu
+from ..planning.memory import Pointer
+from ..planning.nest import Nest, address, count, itemsize, size, stride
+from .schedule import Schedule, Stores, even_share, lanes_for
+
+_STREAMED_CACHES = 16
+"""A result of this many second-level caches will have left the third before it is read."""
+_BOXES_IN_CACHE = 8
+_LONGEST_SHORT_ROW = 16 * CACHE_LINE
+_SHORTEST_REALIGNED_ROW = 12 * CACHE_LINE
+_REALIGNED_ASPECT = 4
+"""The two ends of a realigned run go through the caches, so such runs are made longer."""
+
+
+def transposition(nest: Nest, lanes: int, cpu: Cpu) -> Schedule | None:
+    """Square tiles, which are turned in registers, where a load runs along another axis."""
+    axis, line = nest.axes[-1], CACHE_LINE // itemsize(nest.target.dtype)
+    across = [e for e in nest.accesses()[1:] if stride(e, axis) not in (None, -1, 0, 1)]
+    pairs = ((a, each) for a in nest.axes[:-1] for each in across if stride(each, a) == 1)
+    if (found := next(pairs, None)) is None:
+        return None
+    rows, source = found
+    lanes = lanes_for(max(size(axis), 4), lanes)
+    tiled = Schedule(nest.axes, axis, lanes, {rows: lanes, axis: line}, stores=_stores(nest, cpu))
+    return _in_boxes(nest, tiled, source, cpu)
+
+
+def in_patches(nest: Nest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
+    """Where short rows stay whole, but are read in another order than they are written."""
+    *others, axis = nest.axes
+    source = max(nest.accesses()[1:], key=lambda each: len(each.free), default=nest.target)
+    read = [each for each in _reading_order(nest, source) if each is not axis]
+    is_short = size(axis) * itemsize(source.dtype) <= _LONGEST_SHORT_ROW
+    if not is_short or not read or read[0] is others[-1] or _nbytes(nest.target) <= cpu.l2_bytes:
+        return None
+    if _stores(nest, cpu) is Stores.STREAMED:
+        tiled = replace(tiled, stores=Stores.STREAMED)
+    return _in_boxes(nest, tiled, source, cpu)
+
+
+def _stores(nest: Nest, cpu: Cpu) -> Stores:
+    target, (*others, axis) = nest.target, nest.axes
+    pointer, width = target.tensor, itemsize(target.dtype)
+    if not isinstance(pointer, Pointer) or stride(target, axis) != 1:
+        return Stores.CACHED
+    if _nbytes(target) <= _STREAMED_CACHES * cpu.l2_bytes or not _is_even(target):
+        return Stores.CACHED
+    steps = [pointer.offset + address(target).constant, *(stride(target, a) or 0 for a in others)]
+    # Streaming a part of a line is many times slower than an ordinary store.
+    if all(each * width % CACHE_LINE == 0 for each in (*steps, size(axis))):
+        return Stores.STREAMED
+    return Stores.REALIGNED if size(axis) * width >= _SHORTEST_REALIGNED_ROW else Stores.CACHED
+
+
+def _in_boxes(nest: Nest, tiled: Schedule, source: Load, cpu: Cpu) -> Schedule:
+    large = [e for e in nest.accesses() if _is_even(e) and _nbytes(e) > cpu.l2_bytes]
+    fetched = [e for e in large if e is not nest.target or tiled.stores is not Stores.STREAMED]
+    room = cpu.l2_bytes // _BOXES_IN_CACHE * 2 // max(len(large), 2) if large else cpu.l1_bytes
+    width = max(itemsize(each.dtype) for each in (nest.target, source))
+    read = _reading_order(nest, source)
+    aspect = _REALIGNED_ASPECT if tiled.stores is Stores.REALIGNED else 1
+    block = _box(tiled, nest.axes[::-1], read, aspect, room // width)
+    unread = [each for each in nest.axes if each not in set(read)]
+    return replace(tiled, block=block, task_order=[*unread, *read[::-1]], fetched=fetched)
+
+
+def _box(
+    tiled: Schedule, written: Sequence[Var], read: Sequence[Var], aspect: int, elements: int
+) -> dict[Var, int]:
+    """A block of about `elements`, grown from a tile by doubling the shorter of its two runs."""
+    box = {axis: tiled.tile_length(axis) for axis in written}
+    while math.prod(min(box[a], size(a)) for a in box) * math.sqrt(2) < elements:
+        runs = ((_run(box, written), 1), (_run(box, read), aspect))
+        ends = [(run[0] * weight, run[1]) for run, weight in runs if run is not None]
+        if not ends:
+            break
+        _, axis = min(ends, key=lambda each: each[0])
+        tile = tiled.tile_length(axis)
+        box[axis] = tile * even_share(-(-size(axis) // tile), 2 * box[axis] // tile)
+    return box
+
+
+def _run(box: Mapping[Var, int], order: Sequence[Var]) -> tuple[int, Var] | None:
+    """How many elements of a box follow one another, and the axis that cuts them short."""
+    length = 1
+    for axis in order:
+        length *= min(box[axis], size(axis))
+        if box[axis] < size(axis):
+            return length, axis
+    return None
+
+
+def _reading_order(nest: Nest, source: Load) -> list[Var]:
+    """The axes along which `source` moves evenly, from its shortest step to its longest."""
+    steps = {axis: abs(step) for axis in nest.axes if (step := stride(source, axis))}
+    return sorted(steps, key=steps.__getitem__)
+
+
+def _is_even(access: Load) -> bool:
+    return all(each.is_loop and stride(access, each) is not None for each in access.free)
+
+
+def _nbytes(access: Load) -> int:
+    return count(access.free) * itemsize(access.dtype)

@@ -1,0 +1,216 @@
+"""Chooses how a nest runs, from its structure and the processor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ....dialects.indexing.affine import Quotient, Symbol
+from ....dialects.te.expr import Call, Expr, Fold, FoldResult, Load, Var, loads, walk
+from ....dialects.te.reduce import as_arg_reduction
+from ..planning.cpu import PAGE, Cpu
+from ..planning.memory import Pointer
+from ..planning.nest import (
+    Nest,
+    Table,
+    address,
+    count,
+    itemsize,
+    size,
+    sole_variable,
+    stride,
+    table_axes,
+)
+from .functions import is_library_call
+from .reordering import in_patches, transposition
+from .schedule import Schedule, even_share, lanes_for, with_tasks
+
+_LONGEST_REPEATED_CODE = 40
+LONGEST_UNROLLED_FOLD = 9
+
+
+@dataclass(frozen=True, eq=False)
+class _Contraction:
+    """`sum(scalar * vector)`, where only `vector` moves along the lanes."""
+
+    fold: Fold
+    scalar: Expr
+    vector: Expr
+
+
+def choose_schedule(nest: Nest, cpu: Cpu) -> Schedule:
+    if nest.is_serial or not nest.axes:
+        return Schedule(nest.axes, block={axis: size(axis) for axis in nest.axes})
+    axis = nest.axes[-1]
+    lanes = cpu.lanes(each.dtype for each in nest.accesses())
+    if table_axes(nest.value):
+        return _transform(nest, lanes)
+    if stride(nest.target, axis) is None:
+        return with_tasks(nest, Schedule(nest.axes))
+    folds = [fold for fold in nest.folds() if any(axis in step.free for step in fold.steps)]
+    contraction = _find_contraction(folds, axis)
+    if contraction and (schedule := _contraction(nest, contraction, lanes, cpu)):
+        return schedule
+    is_across = any(_is_across(each, axis) for fold in folds for each in loads(fold.steps))
+    is_poor = is_across or size(axis) * 4 <= lanes
+    if folds and is_poor and all(runs_along(fold, lanes) for fold in folds):
+        return with_tasks(nest, Schedule(nest.axes))
+    if not folds and (schedule := transposition(nest, lanes, cpu)):
+        return schedule
+    return _plain(nest, folds, lanes, cpu)
+
+
+def _transform(nest: Nest, lanes: int) -> Schedule:
+    """A tile spans every axis that picks from a table, which makes each factor a constant."""
+    tabled = table_axes(nest.value)
+    unrolled, others = ([a for a in nest.axes if (a in tabled) == side] for side in (True, False))
+    axis = next((each for each in others[-1:] if stride(nest.target, each) is not None), None)
+    tile = {each: size(each) for each in unrolled} | ({} if axis is None else {axis: lanes})
+    return with_tasks(nest, Schedule([*unrolled, *others], axis, lanes, tile))
+
+
+def _is_across(access: Load, axis: Var) -> bool:
+    """Whether the elements along `axis` lie far apart, and will not be packed."""
+    if isinstance(access.tensor, Table) or _panel(access, axis, reuse=0) is not None:
+        return False
+    atoms = [atom for atom in address(access).terms if not isinstance(atom, Symbol)]
+    is_repeated = any(isinstance(a, Quotient) and sole_variable(a.operand) is axis for a in atoms)
+    return stride(access, axis) not in (0, 1) and not is_repeated
+
+
+def runs_along(fold: Fold, lanes: int) -> bool:
+    """Whether a fold can be vectorised along its own last axis."""
+    if not fold.axes or size(axis := fold.axes[-1]) * 2 < lanes:
+        return False
+    if not fold.as_reduction() and not as_arg_reduction(fold):
+        return False
+    inside = [node for node in walk(fold.steps) if axis in node.free]
+    return not any(
+        isinstance(node, FoldResult)
+        or (isinstance(node, Load) and stride(node, axis) not in (0, 1))
+        for node in inside
+    )
+
+
+def _plain(nest: Nest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Schedule:
+    axis = nest.axes[-1]
+    lanes = lanes_for(size(axis), lanes)
+    vectors = -(-size(axis) // lanes)
+    rows = nest.axes[-2] if len(nest.axes) > 1 else None
+    if folds and rows is not None and _overlap(folds, rows):
+        tile = {axis: lanes, rows: even_share(size(rows), 8)}
+    elif _length(nest.value) > _LONGEST_REPEATED_CODE:
+        tile = {axis: lanes}
+    else:
+        tile = {axis: lanes * even_share(vectors, 8 // len(folds[0].inits) if folds else 4)}
+    across = (e for fold in folds for e in loads(fold.steps) if stride(e, axis) not in (0, 1))
+    panel = next((each for each in across if _panel(each, axis, reuse=0) is not None), None)
+    schedule = Schedule(nest.axes, axis, lanes, tile, panel=panel)
+    patches = None if folds else in_patches(nest, schedule, cpu)
+    return patches or with_tasks(nest, schedule)
+
+
+def _length(value: Expr) -> int:
+    """Roughly, the instructions for one vector. The C library is called once for each lane."""
+    calls = (node for node in walk([value]) if isinstance(node, Call))
+    return sum(40 if is_library_call(each) else 1 for each in calls)
+
+
+def _overlap(folds: Sequence[Fold], rows: Var) -> bool:
+    """Whether neighbours along `rows` share loads, as in a depthwise convolution or a pool."""
+    return any(
+        rows not in each.free
+        or any(stride(each, k) == step or stride(each, k) == step // 2 for k in fold.axes)
+        for fold in folds
+        for each in loads(fold.steps)
+        if not each.free.isdisjoint(fold.axes) and (step := stride(each, rows)) is not None
+    )
+
+
+def _find_contraction(folds: Sequence[Fold], axis: Var) -> _Contraction | None:
+    match [fold.as_reduction() for fold in folds]:
+        case [(_, Call(operands=(a, b)))] if (axis in a.free) != (axis in b.free):
+            return _Contraction(folds[0], *((a, b) if axis in b.free else (b, a)))
+        case _:
+            return None
+
+
+def _contraction(nest: Nest, found: _Contraction, lanes: int, cpu: Cpu) -> Schedule | None:
+    *others, axis = nest.axes
+    vector, depth = found.vector, count(found.fold.axes)
+    reusing = [each for each in others if each not in vector.free]
+    panel = _panel(vector, axis, count(reusing))
+    is_across = any(stride(each, axis) not in (0, 1) for each in loads([vector]))
+    if panel is None and is_across and runs_along(found.fold, lanes):
+        return None
+    lanes = lanes_for(size(axis), lanes)
+    tiles = ((rows, *_register_tile(rows, axis, lanes, found, cpu)) for rows in reusing[::-1])
+    alone = None, 1, even_share(-(-size(axis) // lanes), 8), 0.0
+    rows, height, vectors, _ = min(tiles, key=lambda each: each[-1], default=alone)
+    tile = {axis: vectors * lanes} | ({} if rows is None else {rows: height})
+    batch = [each for each in others if each in vector.free]
+    width = itemsize(vector.dtype)
+    if depth * size(axis) * width <= cpu.l1_bytes or not reusing:
+        return with_tasks(nest, Schedule([*batch, *reusing, axis], axis, lanes, tile, {}, panel))
+    # A task takes one panel through as many rows as stay in the second-level cache.
+    block: dict[Var, int] = {}
+    room = cpu.l2_bytes * 3 // 4 // (_row_length(found) * width)
+    for each in reversed(reusing):
+        step = tile.get(each, 1)
+        block[each] = step * even_share(-(-size(each) // step), room // step)
+        room //= block[each]
+    return Schedule(
+        [*batch, axis, *reusing], axis, lanes, tile, block, panel, [*batch, *reusing, axis]
+    )
+
+
+def _row_length(found: _Contraction) -> int:
+    """The elements of the scalar operand that one row adds, leaving out a window's overlap."""
+    return max(map(size, found.fold.axes), default=1) or 1
+
+
+def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
+    """The load to pack: a constant's always, another's if it is read often and far apart."""
+    while isinstance(vector, Call) and vector.primitive == "cast":
+        vector = vector.operands[0]
+    if not isinstance(vector, Load) or not isinstance(pointer := vector.tensor, Pointer):
+        return None
+    if not all(each.is_loop and stride(vector, each) is not None for each in vector.free):
+        return None
+    if count(vector.free) > pointer.buffer.length:  # windows overlap
+        return None
+    if pointer.buffer.array is not None:
+        return vector
+    is_scattered = (
+        stride(vector, axis) != 1 or count(vector.free) * itemsize(vector.dtype) > 1 << 16
+    )
+    return vector if is_scattered and reuse >= (4 if stride(vector, axis) != 1 else 32) else None
+
+
+def _register_tile(
+    rows: Var, axis: Var, lanes: int, found: _Contraction, cpu: Cpu
+) -> tuple[int, int, float]:
+    """The rows and vectors of the cheapest tile that fits in registers, and its cost."""
+    total = -(-size(axis) // lanes)
+    gaps = [(stride(each, rows) or 0) * itemsize(each.dtype) for each in loads([found.scalar])]
+    # Rows that lie a multiple of a page apart compete for the ways of one cache set.
+    sets = min((PAGE // math.gcd(gap, PAGE) for gap in gaps if gap), default=64)
+
+    def step_cost(height: int, vectors: int) -> float:
+        crowded = 2 if height > 7 * sets else 1
+        return max(height * vectors, 8) + (crowded * height + 2 * vectors + 2) / 4
+
+    def cost(height: int, vectors: int) -> float:
+        return sum(
+            m * n * step_cost(h, v)
+            for m, h in ((size(rows) // height, height), (1, size(rows) % height))
+            for n, v in ((total // vectors, vectors), (1, total % vectors))
+            if h and v
+        )
+
+    options = [
+        (height, vectors, cost(height, vectors) / size(rows))
+        for vectors in range(1, min(total, 6) + 1)
+        for height in range(1, min(size(rows), 14) + 1)
+        if (height + 1) * vectors + 1 <= cpu.registers
+    ]
+    return min(options, key=lambda each: each[-1])

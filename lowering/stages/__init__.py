@@ -1,0 +1,1 @@
+"""Ops as a graph of `te` stages, and the fusion of those stages into kernels."""

@@ -1,0 +1,238 @@
+"""Fusion: a stage's formula is put where it is read, so that its tensor is never stored.
+
+Stages are taken last to first, and each stays a kernel of its own unless it is
+
+- a view, which only moves data and goes into all its readers;
+- elementwise, with one reader that needs each element about once;
+- a reduction, whose one reader is its epilogue, or needs it once for each row.
+
+A back end must compute a per-row value outside the loop over the row.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+
+from ...dialects.core.limits import MAX_EXPRESSION_DEPTH
+from ...dialects.te.expr import (
+    Call,
+    Compute,
+    Expr,
+    Extent,
+    FoldResult,
+    Load,
+    Stage,
+    Tensor,
+    Var,
+    loads,
+    walk,
+)
+from ...dialects.te.primitives import FLOAT_FUNCTIONS
+from ...dialects.te.rewrite import Rewriter
+from ...dialects.te.simplify import simplify_node, to_affine
+from ...dialects.te.tensor import rebuild, redirect, schedule
+
+_MOST_NODES = 400
+_MOST_PASSES_OVER_A_ROW = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Use:
+    """A load, and where it stands in its kernel."""
+
+    load: Load
+    fold_axes: tuple[Var, ...]
+    is_guarded: bool
+
+
+def fuse(outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset()) -> list[Tensor]:
+    """The same outputs from fewer stages. The tensors in `keep` are still stored."""
+    stages = [tensor for tensor in schedule(outputs) if tensor.stage]
+    stored, epilogues = {*outputs, *keep}, _epilogues(stages)
+    kernels: dict[Tensor, Tensor] = {}
+    readers: defaultdict[Tensor, dict[Tensor, None]] = defaultdict(dict)
+    for tensor in reversed(stages):
+        hosts = list(readers[tensor])
+        into = [kernels[host] for host in hosts]
+        if tensor not in stored and _may_inline(tensor, into, tensor in epilogues):
+            kernels.update((host, _inline(tensor, kernels[host])) for host in hosts)
+        else:
+            kernels[tensor], hosts = tensor, [tensor]
+        for source in _stage(tensor).reads():
+            readers[source].update(dict.fromkeys(hosts))
+    replaced: dict[Tensor, Tensor] = {}
+    rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
+    for tensor in reversed(kernels):
+        replaced[tensor] = rebuild(kernels[tensor], rewriter, replaced)
+    return [replaced.get(output, output) for output in outputs]
+
+
+def _stage(tensor: Tensor) -> Stage:
+    assert tensor.stage is not None
+    return tensor.stage
+
+
+def _is_view(tensor: Tensor) -> bool:
+    """Whether an element is a constant, or another tensor's at an index that reads nothing."""
+    stage = tensor.stage
+    if not isinstance(stage, Compute):
+        return False
+    return not stage.body.operands or (
+        isinstance(stage.body, Load) and len(loads([stage.body])) == 1 and not _folds(stage)
+    )
+
+
+def _folds(stage: Stage) -> list[FoldResult]:
+    return [node for node in walk(stage.expressions) if isinstance(node, FoldResult)]
+
+
+def _epilogues(stages: Sequence[Tensor]) -> set[Tensor]:
+    """Reductions, and the elementwise stages that could run as their results are made."""
+    computes = {t: stage for t in stages if isinstance(stage := t.stage, Compute)}
+    uses = {tensor: list(_uses(stage)) for tensor, stage in computes.items()}
+    reduced = {use.load.tensor for each in uses.values() for use in each if use.fold_axes}
+    found: set[Tensor] = set()
+    for tensor, stage in computes.items():
+        # What another reduction reads is stored, so nothing after it is an epilogue.
+        sources = (use.load.tensor for use in uses[tensor] if _is_aligned(use, stage))
+        if _folds(stage) or any(each in found and each not in reduced for each in sources):
+            found.add(tensor)
+    return found
+
+
+def _uses(stage: Stage) -> Iterator[_Use]:
+    seen: set[tuple[int, ...]] = set()
+
+    def visit(node: Expr, axes: tuple[Var, ...], guarded: bool) -> Iterator[_Use]:
+        if node.free.isdisjoint(axes):  # computed before those loops
+            axes = ()
+        if (key := (id(node), guarded, *map(id, axes))) in seen:
+            return
+        seen.add(key)
+        if isinstance(node, Load):
+            yield _Use(node, axes, guarded)
+        inside = (*axes, *node.fold.axes) if isinstance(node, FoldResult) else axes
+        is_if = isinstance(node, Call) and node.primitive == "if"
+        for operand in node.operands:
+            yield from visit(operand, inside, guarded or is_if)
+
+    for expression in stage.expressions:
+        yield from visit(expression, (), False)
+
+
+def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> bool:
+    stage, into = tensor.stage, [_stage(host) for host in hosts]
+    if not isinstance(stage, Compute) or not all(_has_room(stage, host) for host in into):
+        return False
+    if any(not isinstance(host, Compute) and host.initial is tensor for host in into):
+        return False
+    if _is_view(tensor):
+        return True
+    if len(into) != 1 or not isinstance(host := into[0], Compute):
+        return not into
+    uses = [use for use in _uses(host) if use.load.tensor is tensor]
+    if len({id(use.load) for use in uses}) == 1 and all(_is_per_row(use, host) for use in uses):
+        return all(_runs_along_rows(fold) for fold in _folds(stage))
+    if is_epilogue:
+        # A reduction that works in blocks keeps its own axes, or the blocks would be lost.
+        keeps_blocks = not _divides(stage) or all(_has_same_axes(use, host) for use in uses)
+        has_room = not _folds(stage) or (not _folds(host) and keeps_blocks)
+        return has_room and all(_is_aligned(use, host) for use in uses)
+    most = 1 if _calls_functions(stage) else _passes(host)
+    return len(uses) <= most and all(_is_needed_once(use, host) for use in uses)
+
+
+def _calls_functions(stage: Compute) -> bool:
+    calls = (node for node in walk([stage.body]) if isinstance(node, Call))
+    return any(each.primitive in FLOAT_FUNCTIONS for each in calls)
+
+
+def _divides(stage: Compute) -> bool:
+    calls = (node for node in walk([stage.body]) if isinstance(node, Call))
+    return any(each.primitive in ("floordiv", "mod") for each in calls)
+
+
+def _has_room(stage: Compute, host: Stage) -> bool:
+    depth = stage.body.depth + max(each.depth for each in host.expressions)
+    nodes = sum(1 for _ in walk((stage.body, *host.expressions)))
+    return depth < MAX_EXPRESSION_DEPTH // 2 and nodes < _MOST_NODES
+
+
+def _loops(axes: Sequence[Var]) -> list[Var]:
+    return [axis for axis in axes if axis.high > 0]
+
+
+def _size(extents: Sequence[Extent]) -> int:
+    """Sizes that are not known count as 1, so that they drop out of a comparison."""
+    return math.prod(extent for extent in extents if isinstance(extent, int))
+
+
+def _is_aligned(use: _Use, host: Compute) -> bool:
+    """Whether the kernel reads all of the tensor once, in the order in which it is stored."""
+    shape, indices = use.load.tensor.shape, use.load.operands
+    if use.fold_axes or use.is_guarded or _size(shape) != _size([a.extent for a in host.axes]):
+        return False
+    if _has_same_axes(use, host):
+        return True
+    extents = [axis.extent for axis in host.axes]
+    if not all(isinstance(size, int) for size in (*shape, *extents)):
+        return False
+    read, written = (
+        sum(to_affine(index) * _size(sizes[position + 1 :]) for position, index in enumerate(at))
+        for at, sizes in ((indices, shape), (host.axes, extents))
+    )
+    return read == written
+
+
+def _has_same_axes(use: _Use, host: Compute) -> bool:
+    moving = [index for index in use.load.operands if index.high > 0]
+    return list(map(id, moving)) == list(map(id, _loops(host.axes)))
+
+
+def _is_per_row(use: _Use, host: Compute) -> bool:
+    """Whether the kernel needs one element for each run along its last axis."""
+    loops = _loops(host.axes)
+    if use.fold_axes or use.is_guarded or not loops or loops[-1] in use.load.free:
+        return False
+    is_plain = all(isinstance(index, Var) or not index.free for index in use.load.operands)
+    return is_plain and use.load.free.issuperset(loops[:-1])
+
+
+def _runs_along_rows(result: FoldResult) -> bool:
+    """Whether a reduction reads along the last axis of its tensors."""
+    axes = result.fold.axes
+    read = [each for each in loads(result.fold.steps) if not each.free.isdisjoint(axes)]
+    return all(not each.operands[-1].free.isdisjoint(axes) for each in read)
+
+
+def _passes(host: Compute) -> int:
+    """How often a kernel may compute an element. Along a row, that beats storing it."""
+    loops = _loops(host.axes)
+    has_rows = loops and any(loops[-1] not in fold.free for fold in _folds(host))
+    return _MOST_PASSES_OVER_A_ROW if has_rows else 1
+
+
+def _is_needed_once(use: _Use, host: Compute) -> bool:
+    loops = _loops([*host.axes, *use.fold_axes])
+    if use.fold_axes and _passes(host) > 1:
+        loops = [axis for axis in loops if axis is not _loops(host.axes)[-1]]
+    size = _size(use.load.tensor.shape)
+    fits = (use.is_guarded and not use.fold_axes) or _size([a.extent for a in loops]) <= size
+    return fits and use.load.free.issuperset(loops)
+
+
+def _inline(tensor: Tensor, host: Tensor) -> Tensor:
+    stage = tensor.stage
+    assert isinstance(stage, Compute)
+    replaced: dict[Tensor, Tensor] = {}
+
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.tensor is tensor:
+            return Rewriter(dict(zip(stage.axes, node.operands)), simplify_node)(stage.body)
+        return redirect(node, replaced)
+
+    fused = rebuild(host, Rewriter(visit=visit), replaced)
+    if not _is_view(tensor) and tensor.name not in (names := host.name.split(" + ")):
+        fused.name = tensor.name if _is_view(host) else " + ".join([tensor.name, *names])
+    return fused

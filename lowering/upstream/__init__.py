@@ -1,0 +1,1 @@
+"""To and from MLIR's own dialects: `linalg` on tensors, buffers, and loops."""

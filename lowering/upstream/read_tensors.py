@@ -1,0 +1,278 @@
+"""Reads `linalg` and `tensor` ops as `te` stages."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, cast
+
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr, AffineMap
+from xdsl.utils.hints import isa
+
+from ...dialects import te
+from ...dialects.te import Expr, Extent, Tensor
+from ...dialects.te.expr import Update, Var, as_expr, as_extent, fold_results
+from ...dialects.te.simplify import simplify, to_affine
+from ...dialects.te.tensor import axes_over, define
+from ..stages.graph import StageGraph, scalar_dtype
+from .read_scalars import read_scalar_op, unreadable
+
+
+def element(source: Tensor, indices: Sequence[te.Scalar]) -> Expr:
+    """A load that stays inside its tensor even if the program is wrong, as back ends require."""
+    return te.const(0, source.dtype) if source.spec.size == 0 else source[_clamped(source, indices)]
+
+
+def updated(
+    initial: Tensor,
+    axes: Sequence[Var],
+    indices: Sequence[Expr],
+    value: Expr,
+    current: Tensor | None = None,
+) -> Tensor:
+    """`initial` after a write at each point of `axes`, which stays inside it likewise."""
+    if initial.spec.size == 0:
+        return initial
+    current = current or Tensor(initial.shape, initial.dtype)
+    stage = Update(initial, current, tuple(axes), tuple(_clamped(initial, indices)), value)
+    return Tensor(initial.shape, initial.dtype, "update", stage)
+
+
+def _clamped(source: Tensor, indices: Sequence[te.Scalar]) -> list[Expr]:
+    def clamp(index: Expr, size: Extent) -> Expr:
+        bounds = to_affine(index)
+        if not isinstance(size, int) or (bounds.low >= 0 and bounds.high < size):
+            return index
+        return te.maximum(te.minimum(index, size - 1), 0)
+
+    return [clamp(as_expr(index), size) for index, size in zip(indices, source.shape, strict=True)]
+
+
+def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:
+    """An `arith` or `math` op on whole tensors."""
+    operands = [graph[each] for each in op.operands]
+    if not (tensors := [each for each in operands if isinstance(each, Tensor)]):
+        raise unreadable(op)
+
+    def apply(*point: Expr) -> Expr:
+        values = [element(x, point) if isinstance(x, Tensor) else as_expr(x) for x in operands]
+        return read_scalar_op(op, values, _dtype(op.results[0]))
+
+    return te.compute(tensors[0].shape, apply)
+
+
+def _dtype(value: SSAValue) -> str:
+    return scalar_dtype(cast(Any, value.type).element_type)
+
+
+def read_linalg(op: Operation, graph: StageGraph) -> list[Tensor]:
+    if not op.results:
+        raise unreadable(op, "works on buffers, which only the interpreter backend runs")
+    if isinstance(op, LinalgStructuredOperation):
+        maps = [each.data for each in op.get_indexing_maps()]
+        return _read_structured(op, maps, op.body.block, graph)
+    if isinstance(op, linalg.BroadcastOp | linalg.ReduceOp):
+        rank = max(graph.tensor(each).ndim for each in op.operands)
+        kept = [AffineDimExpr(i) for i in range(rank) if i not in op.dimensions.get_values()]
+        maps = [AffineMap.identity(rank), AffineMap(rank, 0, tuple(kept))]
+        order = 1 if isinstance(op, linalg.ReduceOp) else -1
+        return _read_structured(op, maps[::order], op.regions[0].block, graph)
+    raise unreadable(op)
+
+
+def _read_structured(
+    op: Operation, maps: Sequence[AffineMap], body: Block, graph: StageGraph
+) -> list[Tensor]:
+    operands, count = [graph[each] for each in op.operands], len(op.results)
+    inputs, inits = operands[:-count], cast(list[Tensor], operands[-count:])
+    loops = axes_over(_loop_extents(op, maps, operands))
+    positions = [[_evaluate(result, loops) for result in each.results] for each in maps]
+
+    def step(held: Sequence[Expr]) -> list[Expr]:
+        for each in body.ops:
+            if isinstance(each, linalg.IndexOp):
+                graph.values[each.result] = loops[each.dim.value.data]
+        values = [
+            element(x, at) if isinstance(x, Tensor) else x for x, at in zip(inputs, positions)
+        ]
+        results = [as_expr(cast(Extent, each)) for each in graph.run(body, [*values, *held])]
+        if [each.dtype for each in results] != [init.dtype for init in inits]:
+            raise unreadable(op, "yields values whose types are not those of its results")
+        return results
+
+    written = positions[-count:]
+    parallel = set(written[0]).intersection(loops)
+    if all(len(at) == len(parallel) and set(at) == parallel for at in written):
+        results = [element(init, at) for init, at in zip(inits, written)]
+        if reduced := [axis for axis in loops if axis not in parallel]:
+            carried = [Var("carried", dtype=init.dtype) for init in inits]
+            results = fold_results(reduced, carried, results, step(carried))
+        else:
+            results = step(results)
+        return [define(cast(list[Var], at), each, op.name) for at, each in zip(written, results)]
+    if count > 1:
+        raise unreadable(op, "has several results that are not indexed by the same loops")
+    current = Tensor(inits[0].shape, inits[0].dtype)
+    return [updated(inits[0], loops, written[0], step([element(current, written[0])])[0], current)]
+
+
+def _loop_extents(
+    op: Operation, maps: Sequence[AffineMap], operands: Sequence[Tensor | Extent]
+) -> list[Extent]:
+    """A result's size where there is one, since that is the result's shape."""
+    extents: dict[int, Extent] = {}
+    for indexing, operand in reversed(list(zip(maps, operands, strict=True))):
+        for result, size in zip(
+            indexing.results, operand.shape if isinstance(operand, Tensor) else ()
+        ):
+            if isinstance(result, AffineDimExpr):
+                known = extents.setdefault(result.position, size)
+                if isinstance(known, int) and isinstance(size, int) and known != size:
+                    raise unreadable(op, f"loop {result} has both the extents {size} and {known}")
+    return [extents[position] for position in range(maps[0].num_dims)]
+
+
+def _evaluate(result: Any, loops: Sequence[Var]) -> Expr:
+    if isinstance(result, AffineDimExpr):
+        return loops[result.position]
+    return simplify(as_expr(result.eval(loops, ())))
+
+
+def read_tensor_op(op: Operation, graph: StageGraph) -> Tensor | Expr:
+    match op:
+        case tensor.ExtractOp():
+            return element(graph.tensor(op.tensor), [graph.scalar(i) for i in op.indices])
+        case tensor.InsertOp():
+            at = [graph.scalar(index) for index in op.indices]
+            return updated(graph.tensor(op.dest), (), at, graph.scalar(op.scalar))
+        case tensor.EmptyOp():
+            shape = _shape(op.tensor, op.dynamic_sizes, graph)
+            return te.compute(shape, lambda *_: te.const(0, _dtype(op.tensor)))
+        case tensor.SplatOp():
+            shape = _shape(op.result, op.dynamicSizes, graph)
+            return te.compute(shape, lambda *_: graph.scalar(op.input))
+        case tensor.FromElementsOp():
+            values, shape = [graph.scalar(v) for v in op.elements], _shape(op.result, (), graph)
+            starts = list(range(len(values)))
+            return te.compute(shape, lambda *i: _choose(_flatten(i, shape), starts, values))
+        case tensor.CollapseShapeOp():
+            source = graph.tensor(op.src)
+            groups = [[source.shape[i.value.data] for i in group] for group in op.reassociation]
+            return _reshape(op, source, [as_extent(_product(group)) for group in groups])
+        case tensor.ExpandShapeOp():
+            shape = _shape(op.result, op.dynamic_output_shape, graph)
+            return _reshape(op, graph.tensor(op.src), shape)
+        case tensor.ReshapeOp():
+            given = op.shape.owner
+            declared = op.result.type.get_shape()
+            sizes = given.elements if isinstance(given, tensor.FromElementsOp) else ()
+            sizes = [size for size, n in zip(sizes, declared) if n == DYNAMIC_INDEX]
+            return _reshape(op, graph.tensor(op.source), _shape(op.result, sizes, graph))
+        case tensor.ConcatOp():
+            return _concat([graph.tensor(each) for each in op.inputs], op.dim.value.data)
+        case tensor.ExtractSliceOp() | tensor.InsertSliceOp():
+            return _slice(op, graph)
+        case tensor.PadOp():
+            return _pad(op, graph)
+        case _:
+            raise unreadable(op)
+
+
+def _shape(value: SSAValue, sizes: Sequence[SSAValue], graph: StageGraph) -> list[Extent]:
+    if not isa(value.type, TensorType) or value.type.get_shape().count(DYNAMIC_INDEX) != len(sizes):
+        raise unreadable(cast(Operation, value.owner), f"does not give the sizes of {value.type}")
+    given = iter(sizes)
+    return [graph.size(next(given)) if n == DYNAMIC_INDEX else n for n in value.type.get_shape()]
+
+
+def _mixed(
+    static: DenseArrayBase[Any], dynamic: Sequence[SSAValue], graph: StageGraph
+) -> list[Expr]:
+    given = iter(dynamic)
+    numbers = cast(Sequence[int], static.get_values())
+    return [graph.scalar(next(given)) if n == DYNAMIC_INDEX else as_expr(n) for n in numbers]
+
+
+def _product(sizes: Sequence[Extent]) -> Extent:
+    return cast(Extent, math.prod(cast(Any, sizes)))
+
+
+def _flatten(indices: Sequence[Expr], shape: Sequence[Extent]) -> Expr:
+    flat = as_expr(0)
+    for index, size in zip(indices, shape):
+        flat = flat * size + index
+    return flat
+
+
+def _reshape(op: Operation, source: Tensor, shape: Sequence[Extent]) -> Tensor:
+    before, after = _product(source.shape), _product(shape)
+    if isinstance(before, int) and isinstance(after, int) and before != after:
+        raise unreadable(op, f"cannot make {after} elements from {before}")
+
+    def move(*indices: Expr) -> Expr:
+        flat = _flatten(indices, shape)
+        strides = [_product(source.shape[axis + 1 :]) for axis in range(source.ndim)]
+        return element(source, [simplify(flat // s % n) for s, n in zip(strides, source.shape)])
+
+    return te.compute(shape, move)
+
+
+def _choose(index: Expr, starts: Sequence[Extent], values: Sequence[Expr]) -> Expr:
+    """The last value whose start `index` has reached."""
+    if (half := len(values) // 2) == 0:
+        return values[0]
+    lower = _choose(index, starts[:half], values[:half])
+    return te.if_then_else(
+        index < starts[half], lower, _choose(index, starts[half:], values[half:])
+    )
+
+
+def _concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    *starts, total = accumulate((part.shape[axis] for part in parts), initial=0)
+
+    def pick(*i: Expr) -> Expr:
+        shifted = [[*i[:axis], i[axis] - start, *i[axis + 1 :]] for start in starts]
+        return _choose(i[axis], starts, list(map(element, parts, shifted)))
+
+    return te.compute([*parts[0].shape[:axis], total, *parts[0].shape[axis + 1 :]], pick)
+
+
+def _slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, graph: StageGraph) -> Tensor:
+    offsets = _mixed(op.static_offsets, op.offsets, graph)
+    strides = _mixed(op.static_strides, op.strides, graph)
+    given, static = iter(op.sizes), op.static_sizes.get_values()
+    sizes = [graph.size(next(given)) if n == DYNAMIC_INDEX else n for n in static]
+    part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
+    # The part may leave out axes of size 1.
+    declared, kept = cast(TensorType, part.type).get_shape(), list[int]()
+    for axis, size in enumerate(static):
+        if len(kept) < len(declared) and (size != 1 or declared[len(kept)] == 1):
+            kept.append(axis)
+    shape, source = [sizes[axis] for axis in kept], graph.tensor(op.source)
+
+    def place(indices: Sequence[Expr]) -> list[Expr]:
+        steps = dict(zip(kept, indices))
+        return [o + steps.get(axis, 0) * s for axis, (o, s) in enumerate(zip(offsets, strides))]
+
+    if isinstance(op, tensor.ExtractSliceOp):
+        return te.compute(shape, lambda *i: element(source, place(i)))
+    axes = axes_over(shape)
+    return updated(graph.tensor(op.dest), axes, place(axes), element(source, axes))
+
+
+def _pad(op: tensor.PadOp, graph: StageGraph) -> Tensor:
+    source = graph.tensor(op.source)
+    low, high = _mixed(op.static_low, op.low, graph), _mixed(op.static_high, op.high, graph)
+
+    def padded(*indices: Expr) -> Expr:
+        shifted = [index - before for index, before in zip(indices, low)]
+        inside = te.all(*((i >= 0) & (i < n) for i, n in zip(shifted, source.shape)))
+        (fill,) = graph.run(op.region.block, indices)
+        return te.if_then_else(inside, source[shifted], cast(Extent, fill))
+
+    shape = [graph.as_size(a + n + b) for a, n, b in zip(low, source.shape, high)]
+    return te.compute(shape, padded)

@@ -1,0 +1,64 @@
+"""Reads upstream ops as stages too, so that the backends take legalized or hand-written IR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects import func, scf, tensor
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Operation
+from xdsl.traits import SymbolTable
+
+from ...dialects.core.types import TensorSpec
+from ...dialects.rules.expand import no_legalizer
+from ...dialects.te import Extent, Tensor
+from ..stages.graph import StageGraph, scalar_dtype
+from .read_control import read_for, read_if
+from .read_scalars import is_scalar_op, read_scalar_op, unreadable
+from .read_tensors import read_elementwise, read_linalg, read_tensor_op
+
+
+@dataclass
+class UpstreamGraph(StageGraph):
+    _callers: list[Operation] = field(default_factory=list[Operation])
+
+    def read_unregistered(self, op: Operation) -> Sequence[Tensor | Extent]:
+        match op:
+            case tensor.DimOp():
+                shape, axis = self.tensor(op.source).shape, self[op.index]
+                if not isinstance(axis, int) or not 0 <= axis < len(shape):
+                    raise unreadable(op, f"needs a constant axis below {len(shape)}, not {axis}")
+                return [shape[axis]]
+            case tensor.CastOp():
+                source = self.tensor(op.source)
+                if not source.spec.agrees_with(TensorSpec.from_type(op.dest.type)):
+                    raise unreadable(op, f"{source.spec} is not a {op.dest.type}")
+                return [source]
+            case scf.IfOp():
+                return read_if(op, self)
+            case scf.ForOp():
+                return read_for(op, self)
+            case func.CallOp():
+                return self._inline(op)
+            case _ if op.name.startswith("linalg."):
+                return read_linalg(op, self)
+            case _ if op.name.startswith("tensor."):
+                return [read_tensor_op(op, self)]
+            case _ if is_scalar_op(op) and len(op.results) == 1:
+                if isinstance(type := op.results[0].type, TensorType):
+                    return [read_elementwise(op, self)]
+                operands = [self.scalar(each) for each in op.operands]
+                return [read_scalar_op(op, operands, scalar_dtype(type))]
+            case _:
+                raise no_legalizer(op.name)
+
+    def _inline(self, op: func.CallOp) -> Sequence[Tensor | Extent]:
+        callee = SymbolTable.lookup_symbol(op, op.callee)
+        if not isinstance(callee, func.FuncOp) or len(callee.body.blocks) != 1:
+            raise unreadable(op, f"{op.callee} must have a body of one block")
+        if op in self._callers:
+            raise unreadable(op, f"{op.callee} is recursive, which only the interpreter runs")
+        self._callers.append(op)
+        try:
+            return self.run(callee.body.block, [self[each] for each in op.operands])
+        finally:
+            self._callers.pop()
