@@ -1,7 +1,6 @@
-"""Refuses, before any backend starts, a function that none could run."""
+"""Checks that a function's dtypes are runnable and that it fits in memory, before it compiles."""
 
 import math
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,14 +12,15 @@ from xdsl.utils.hints import isa
 from ..dialects.core.errors import Error, located
 from ..dialects.core.limits import MAX_LIVE_BYTES
 from ..dialects.core.types import check_runnable
+from . import machine
 
 
 def memory_limit() -> int:
-    return min(MAX_LIVE_BYTES, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return min(MAX_LIVE_BYTES, machine.memory_bytes())
 
 
 def admit(function: func.FuncOp) -> None:
-    """Checks every dtype, and the memory that the tensors alive at one time take."""
+    """Raises if a dtype cannot be run, or if the live tensors ever exceed the memory limit."""
     limit, live = memory_limit(), 0
     steps = [(function, function.args, ())] + [
         (op, op.results, dying) for op, dying in with_last_uses(function)
@@ -41,7 +41,7 @@ def admit(function: func.FuncOp) -> None:
 
 
 def with_last_uses(function: func.FuncOp) -> Iterator[tuple[Operation, list[SSAValue]]]:
-    """Each op of the body, with the results of ops that nothing after it uses."""
+    """Yields each op of the body, with the op results whose lifetime ends at it."""
     ops = [op for block in function.body.blocks for op in block.ops]
     dying: dict[Operation, list[SSAValue]] = {op: [] for op in ops}
     last_user: dict[SSAValue, Operation] = {}
@@ -54,7 +54,7 @@ def with_last_uses(function: func.FuncOp) -> Iterator[tuple[Operation, list[SSAV
 
 
 def _bytes(value: SSAValue) -> int:
-    """A `?` that is left counts as 1."""
+    """The size of a value in bytes. An axis that is still `?` counts as 1."""
     if not isa(type := value.type, TensorType | MemRefType):
         return 0
     count = math.prod(size if size >= 0 else 1 for size in type.get_shape())

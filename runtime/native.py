@@ -20,6 +20,7 @@ from ..lowering.native.planning.cpu import Cpu, find_cpu, host
 from ..lowering.native.planning.memory import Arena, Buffer, aligned_empty, in_one_block
 from ..lowering.native.planning.nest import itemsize
 from ..lowering.native.scheduling.plan import Plan, Progress, operations, traffic
+from . import machine
 from .guards import GUARD_BYTES, guarded
 from .results import ResultMemory
 
@@ -51,7 +52,8 @@ def prepare(
     target = find_cpu(cpu)
     if not target.runs_on(host()):
         raise Error(f"code for {cpu} cannot run on this {host().name}")
-    threads = min(threads or _cores(), _MOST_THREADS_PER_CORE * _cores())
+    cores = machine.cores()
+    threads = min(threads or cores, _MOST_THREADS_PER_CORE * cores)
 
     def phase(start: int, length: int) -> Progress:
         return lambda done, total: progress and progress(start + length * done // total, 100)
@@ -70,10 +72,6 @@ def llvm_ir(main: func.FuncOp, cpu: str | None = None) -> str:
     target = find_cpu(cpu)
     text = emit_module(plan(main, target, winograd=True), target).text
     return str(optimize(text, target.machine()))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Workspace:

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from ..dialects.core.errors import Error
+from ..dialects.core.masks import unmasked_array
 from ..dialects.core.types import Array
 from ..frontend.onnx.importer import Unsupported, import_model, input_spec
 from ..frontend.onnx.model import Source, graph_inputs, load_model, read_type, text
@@ -63,7 +63,7 @@ class PreparedModel(BackendRep):
         for name, info in self._declared.items():
             try:
                 dtype = read_type(info)[1]
-                arrays[name] = array = np.asarray(inputs[name])
+                arrays[name] = array = unmasked_array(inputs[name], "it")
                 input_spec(info, array.shape)
                 if array.dtype.name != dtype:
                     raise Error(f"must be {dtype}, but is {array.dtype.name}")
@@ -104,7 +104,7 @@ class RelaxBackend(Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         named = _named([name for name in node.input if name], inputs)
-        arrays = {name: np.asarray(each) for name, each in named.items()}
+        arrays = {name: unmasked_array(each, f"input {name!r}") for name, each in named.items()}
         declared = [
             onnx.helper.make_tensor_value_info(
                 name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape

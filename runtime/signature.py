@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..dialects.core.errors import Error
+from ..dialects.core.masks import unmasked_array
 from ..dialects.core.types import Array, TensorSpec
 
 
@@ -48,7 +47,7 @@ def find(inputs: Sequence[Input], name: str) -> Input:
 
 def as_array(input: Input, value: Any) -> Array:
     try:
-        return np.asarray(value)
+        return unmasked_array(value, str(input))
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(f"{input} must be an array: {error}") from None
 

@@ -24,6 +24,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 
 from .errors import Error
+from .masks import unmasked_array
 from .types import Array, TensorSpec, check_runnable, dtype_name, is_runnable
 
 Dense = DenseIntOrFPElementsAttr[Any]
@@ -33,6 +34,7 @@ _LITERAL = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d[\d.]*(?:[eE][-+]?\d+)?)")
 
 
 def to_dense(array: Array) -> Dense:
+    array = unmasked_array(array, "a constant")
     spec = TensorSpec(array.shape, array.dtype)
     # xDSL stores true as -1.
     stored = (

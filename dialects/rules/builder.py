@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..core.constant import ConstantOp
 from ..core.errors import Error
+from ..core.masks import refuse_masked, unmasked_array
 from ..core.types import (
     Array,
     Shape,
@@ -170,10 +171,12 @@ def as_value(operand: Operand, dtype: str | None = None) -> Value:
 
 
 def _literal(operand: Any, dtype: str | None) -> Array:
+    refuse_masked(operand, "a constant")
     try:
-        array = np.asarray(operand)
+        array = np.asanyarray(operand)
     except (ValueError, Error):
         array = np.array(None)
+    array = unmasked_array(array, "a constant")
     if array.dtype.kind not in _DEFAULT_DTYPES:
         raise Error(f"an operand must be one tensor or number, but got {operand!r:.80}")
     if dtype is None and isinstance(operand, np.generic):
@@ -237,6 +240,7 @@ def call(name: str, /, *args: Operand, **attrs: Any) -> Any:
 
 
 def _split_shape(shape: Any) -> tuple[Shape, list[SSAValue]]:
+    refuse_masked(shape, "`shape`")
     if not isinstance(shape, list | tuple | np.ndarray):
         raise Error(f"`shape` must be a list of sizes, but is {shape!r}")
     sizes = list(cast(Sequence[Any], shape))

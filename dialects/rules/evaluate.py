@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ..core.constant import constant_value
 from ..core.dense import to_array
 from ..core.errors import located
+from ..core.masks import unmasked_array
 from ..core.types import Array, TensorSpec, check_runnable
 from ..te.evaluate import evaluate as evaluate_formula
 from ..te.tensor import placeholder
@@ -60,7 +61,8 @@ def evaluate_call(
         answer: Any = reference(list(arrays), attrs)
         answers = cast(Sequence[Any], answer) if isinstance(answer, list | tuple) else [answer]
         results = [
-            np.asarray(a).astype(d, copy=False) for a, d in zip(answers, dtypes, strict=True)
+            unmasked_array(a, "a result").astype(d, copy=False)
+            for a, d in zip(answers, dtypes, strict=True)
         ]
         assert [r.shape for r in results] == [s.shape for s in specs], "shapes differ from the type"
         return results

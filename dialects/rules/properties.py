@@ -26,6 +26,7 @@ from xdsl.ir import Attribute
 from xdsl.irdl import AttrConstraint, irdl_to_attr_constraint, opt_prop_def, prop_def
 
 from ..core.errors import Error
+from ..core.masks import refuse_masked
 from ..core.types import Array, element_type
 from .attributes import to_attribute
 
@@ -102,6 +103,7 @@ def describe(constraint: AttrConstraint) -> str:
 
 def fit(name: str, value: Any, constraint: AttrConstraint) -> Attribute:
     """The reading of a Python value that a property accepts."""
+    refuse_masked(value, f"`{name}`")
     for reading in _readings(value):
         try:
             if constraint.verifies(attribute := reading()):

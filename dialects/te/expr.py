@@ -18,6 +18,7 @@ import numpy as np
 
 from ..core.errors import Error
 from ..core.limits import MAX_EXPRESSION_DEPTH
+from ..core.masks import refuse_masked
 from ..core.types import TensorSpec, check_runnable
 from . import primitives
 from .primitives import COMPARISONS, integer_range, is_float
@@ -323,6 +324,8 @@ def _interned(key: Hashable, make: Callable[[], _Node]) -> _Node:
 
 def const(value: Number, dtype: Any = None) -> Const:
     """A constant. With no dtype, a float is float32 and an integer int64."""
+    if isinstance(value, np.ndarray):
+        refuse_masked(value, "a constant")
     if dtype is None:
         dtype = "float32" if type(value) is float else np.asarray(value).dtype
     name = check_runnable(dtype)

@@ -1,0 +1,76 @@
+"""The limits of a container, read from fake /proc and cgroup files."""
+
+import os
+
+import pytest
+
+import xdsl_relax as rx
+from xdsl_relax.runtime import machine
+
+GB = 1 << 30
+V2 = "30 25 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
+V1 = (
+    "31 25 0:27 {0} /cg/cpuset rw - cgroup cgroup rw,cpuset\n"
+    "32 25 0:28 {0} /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct\n"
+    "33 25 0:29 {0} /cg/memory rw master:9 - cgroup cgroup rw,memory\n"
+)
+IN_V1 = "5:cpuset:/other\n4:cpu,cpuacct:{0}\n3:memory:{0}\n0::/\n"
+
+
+def v2(folder, cpu, memory):
+    return {f"{folder}/cpu.max": cpu, f"{folder}/memory.max": memory}
+
+
+def v1(group, quota, memory):
+    return {
+        f"cg/cpu{group}/cpu.cfs_quota_us": quota,
+        f"cg/cpu{group}/cpu.cfs_period_us": 100000,
+        f"cg/memory{group}/memory.limit_in_bytes": memory,
+    }
+
+
+CASES = {
+    "no cgroups": ("", "", {}, 16, 64),
+    "v2": (V2, "0::/", v2("cg", "200000 100000", GB), 2, 1),
+    "v2, unlimited": (V2, "0::/", v2("cg", "max 100000", "max"), 16, 64),
+    "v2, part of a core": (V2, "0::/", v2("cg", "5000 50000", "max"), 1, 64),
+    "v2, more than there is": (V2, "0::/", v2("cg", "9900000 100000", 99 * GB), 16, 64),
+    "v2, nested": (
+        V2,
+        "0::/pod/a:b",
+        v2("cg/pod", "250000 100000", 8 * GB)
+        | v2("cg/pod/a:b", "max 100000", 2 * GB)
+        | v2("cg/pod/sibling", "100000 100000", GB),
+        3,
+        2,
+    ),
+    "v2, outside the namespace": (V2, "0::/../a", v2("cg", "100000 100000", GB), 16, 64),
+    "v2, a space": (V2.replace("/cg", r"/c\040g"), "0::/", v2("c g", "100000 100000", GB), 1, 1),
+    "v1, nested": (
+        V1.format("/") + V2,
+        IN_V1.format("/pod/a"),
+        v1("/pod", -1, 3 * GB) | v1("/pod/a", 400000, 2**63 - 4096) | v1("/other", 100000, GB),
+        4,
+        3,
+    ),
+    "v1, a mounted subtree": (V1.format("/d/a"), IN_V1.format("/d/a"), v1("", 150000, GB), 2, 1),
+    "nonsense": ("junk\n" + V2, "junk\n0::/", v2("cg", "1 0", "lots"), 16, 64),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_limits(case, tmp_path, monkeypatch):
+    mounts, groups, files, cores, gigabytes = CASES[case]
+    for name, text in {"proc/self/mountinfo": mounts, "proc/self/cgroup": groups, **files}.items():
+        if text:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": GB // 64}.get)
+    assert (machine.cores(tmp_path), machine.memory_bytes(tmp_path)) == (cores, gigabytes * GB)
+
+
+def test_a_program_past_the_containers_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 10**8)
+    with pytest.raises(rx.Error, match=r"past the limit of 0\.1 GB"):
+        rx.compile(rx.trace(lambda x: x + x, rx.TensorSpec((10**8,), "float32")))
