@@ -102,7 +102,8 @@ class _Source:
         if attrs.method == "linear":
             return 1 - distance
         a = attrs.cubic_alpha
-        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+        # Both pieces are factored, so that they are exactly 0 at distances of 1 and 2.
+        near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
         weight = te.select(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
         is_pixel = (self.whole + offset >= 0) & (self.whole + offset <= self.last)
         return te.select(is_pixel, weight, 0) if attrs.cubic_exclude else weight
@@ -111,22 +112,24 @@ class _Source:
 def _interpolate(image: Image, axis: str, new: int, dtype: str, attrs: Attrs) -> Image:
     """Resizes one axis, from small tables of the pixels that each position reads."""
     offsets = range(2) if attrs.method == "linear" else range(-1, 3)
+    # A crop's positions are float64. Narrowing them first could round a small weight to 0.
+    precise = "float64" if attrs.coordinate_transformation_mode == _CROP else dtype
 
     def tap(i: te.Expr, k: te.Expr) -> tuple[te.Expr, te.Expr]:
         source, offset = _Source(i, image.sizes[axis], new, axis, attrs), k + offsets.start
-        weight = source.weight(offset, dtype, attrs)
+        weight = source.weight(offset, precise, attrs)
         if attrs.method == "cubic" and attrs.cubic_exclude:
-            weight /= sum(source.weight(te.const(each), dtype, attrs) for each in offsets)
-        return source.clamp(source.whole + offset), weight
+            weight /= sum(source.weight(te.const(each), precise, attrs) for each in offsets)
+        return source.clamp(source.whole + offset), weight.astype(dtype)
 
     pixels, weights = te.compute((new, len(offsets)), tap, "taps")
 
+    def term(point: Point, k: int) -> te.Expr:
+        pixel, weight = image[{**point, axis: pixels[point[axis], k]}], weights[point[axis], k]
+        return te.select(weight == 0, 0, pixel.astype(dtype)) * weight  # 0 * inf would be NaN
+
     def element(point: Point) -> te.Expr:
-        terms = [
-            image[{**point, axis: pixels[point[axis], k]}].astype(dtype) * weights[point[axis], k]
-            for k in range(len(offsets))
-        ]
-        return reduce(lambda a, b: a + b, terms)
+        return reduce(lambda a, b: a + b, (term(point, k) for k in range(len(offsets))))
 
     return Image.compute(image.layout, image.sizes | {axis: new}, element, "resize")
 
@@ -180,7 +183,8 @@ def _sample_last_axis(array: Array, coordinates: Array, attrs: Attrs) -> Array:
     if attrs.method == "cubic" and attrs.cubic_exclude:
         weights = weights * ((pixels >= 0) & (pixels <= last))
         weights /= weights.sum(1, keepdims=True)
-    return (array[..., pixels.clip(0, last).astype(int)] * weights).sum(-1)
+    samples = array[..., pixels.clip(0, last).astype(int)]
+    return (np.where(weights == 0, 0, samples) * weights).sum(-1)
 
 
 @relax_op
@@ -188,7 +192,8 @@ class Resize2DOp(RelaxOp):
     """Resamples the `H` and `W` axes to `size`, with the conventions of ONNX's `Resize`.
 
     `method` is `nearest_neighbor`, `linear` or `cubic`. Pixels past the border repeat it, unless
-    `cubic_exclude` drops them and rescales the other weights.
+    `cubic_exclude` drops them and rescales the other weights. A pixel whose weight is 0 is
+    ignored, even if it is infinite or NaN.
 
     `coordinate_transformation_mode` places position `i` of `m` in an input of `n`:
 

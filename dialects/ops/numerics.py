@@ -5,7 +5,11 @@ import numpy as np
 from .. import te
 from ..core.errors import Error
 from ..core.types import Array, check_kind, kind, same_dtype
+from ..te.expr import as_expr
 from .base import Types
+
+_LONGEST_FLOAT32_SUM = 4096
+"""Past this many terms, rounding errors could add up to 1e-4, so the sum is kept in float64."""
 
 
 def widen(value: te.Expr) -> te.Expr:
@@ -14,6 +18,12 @@ def widen(value: te.Expr) -> te.Expr:
 
 def widen_array(array: Array) -> Array:
     return array.astype("float32") if array.dtype == "float16" else array
+
+
+def summand(value: te.Expr, terms: te.Extent) -> te.Expr:
+    """`value` in a dtype in which a sum of that many terms stays accurate."""
+    is_long = as_expr(terms).high > _LONGEST_FLOAT32_SUM
+    return te.cast(value, "float64") if is_long and kind(value.dtype) == "f" else widen(value)
 
 
 def working_dtype(*dtypes: str) -> str:

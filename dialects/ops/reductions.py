@@ -17,10 +17,9 @@ from ..rules.builder import Operand, Value, emit
 from ..rules.properties import bool_prop, ints_prop
 from ..rules.registry import OpPattern
 from ..te import arithmetic
-from ..te.expr import as_expr
 from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_not_empty
-from .numerics import widen, widen_array
+from .numerics import summand, widen_array
 from .positions import converted, count, mapped, reduced
 
 __all__ = [
@@ -43,9 +42,6 @@ __all__ = [
 
 _AxisList = int | Sequence[int] | None
 _Reducer = Callable[[te.Expr, Sequence[te.Expr]], te.Expr]
-
-_LONGEST_FLOAT32_SUM = 4096
-"""Past this many terms, rounding errors could add up to 1e-4, so the sum is kept in float64."""
 
 
 @dataclass(frozen=True)
@@ -72,22 +68,19 @@ class Reduction:
 
         return te.compute(reduced(self.shape, self.axes, self.keepdims, 1), element)
 
-    def summand(self, value: te.Expr) -> te.Expr:
-        """`value` in a dtype whose sum stays accurate."""
-        is_long = as_expr(self.terms).high > _LONGEST_FLOAT32_SUM
-        return te.cast(value, "float64") if is_long and kind(value.dtype) == "f" else widen(value)
-
     def mean(self, term: Callable[[Sequence[te.Expr]], te.Expr]) -> te.Tensor:
-        total = self.apply(te.sum, lambda indices: self.summand(term(indices)))
+        total = self.apply(te.sum, lambda indices: summand(term(indices), self.terms))
         terms = te.cast(self.terms, total.dtype)
         divide = arithmetic.divide if kind(total.dtype) == "f" else te.truncdiv
         return mapped(total, lambda value: divide(value, terms))
 
     def variance(self, x: te.Tensor) -> te.Tensor:
-        mean = self.mean(x.__getitem__)
+        """In float64, since a float32 mean can be off by as much as the deviation."""
+        mean = self.mean(lambda indices: x[indices].astype("float64"))
 
         def squared_deviation(indices: Sequence[te.Expr]) -> te.Expr:
-            return (x[indices] - mean[reduced(indices, self.axes, self.keepdims, 0)]) ** 2
+            centre = mean[reduced(indices, self.axes, self.keepdims, 0)]
+            return (x[indices].astype("float64") - centre) ** 2
 
         return self.mean(squared_deviation)
 
@@ -162,7 +155,7 @@ class SumOp(ReductionOp):
 
     @classmethod
     def combine(cls, over: Reduction, x: te.Tensor) -> te.Tensor:
-        return over.apply(te.sum, lambda indices: over.summand(x[indices]))
+        return over.apply(te.sum, lambda indices: summand(x[indices], over.terms))
 
     @classmethod
     def numpy(cls, x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:

@@ -71,7 +71,7 @@ class AdaptiveAvgPoolOp(PoolOp):
             ]
             window = wide[(..., *cuts)]
             total = window.sum(tuple(range(2, array.ndim)))
-            result[(..., *point)] = mean_array(total, np.prod(window.shape[2:]))
+            result[(..., *point)] = mean_array(total, window.shape[2:])
         return result
 
 

@@ -34,12 +34,10 @@ from .windows import (
     Ints,
     Loops,
     Window,
-    pad_array,
-    padded,
+    overlaps,
     slid_sizes,
     spelled_out,
-    tap_point,
-    tap_slices,
+    tap_reader,
     windows_of,
 )
 
@@ -154,7 +152,12 @@ class ConvOp(AnyConvOp):
         *layouts, out_layout = cls.named_layouts(attrs)
         data, weight = map(Image, tensors, layouts)
         kernel, windows = weight.sizes, cls.windows(weight.sizes, attrs)
-        source, blocks = padded(data, windows, 0), [layouts[0].factor("C"), layouts[1].factor("I")]
+        lengths, sizes = data.sizes, cls.result_sizes(data.sizes, kernel, attrs)
+        sparse = [
+            w for w in windows if w.is_mostly_padding(lengths[w.axis], sizes[w.axis] * w.size)
+        ]
+        read = tap_reader(data, windows, sparse, 0)
+        blocks = [layouts[0].factor("C"), layouts[1].factor("I")]
         wide = accumulator_dtype([tensor.dtype for tensor in tensors], attrs.out_dtype)
 
         def element(point: Point) -> te.Expr:
@@ -162,12 +165,11 @@ class ConvOp(AnyConvOp):
             taps = {w.axis: loops.over(w.size, "k" + w.axis.lower()) for w in windows}
             channel = loops.over_blocks(kernel["I"], blocks, "c")
             group = te.floordiv(point["C"], kernel["O"] // attrs.groups) if attrs.groups > 1 else 0
-            x = source[tap_point(point, windows, taps) | {"C": group * kernel["I"] + channel}]
+            x = read({**point, "C": group * kernel["I"] + channel}, taps)
             w = weight[taps | {"O": point["C"], "I": channel}]
             total = loops.sum(x.astype(wide) * w.astype(wide))
             return total.astype(attrs.out_dtype or x.dtype)
 
-        sizes = cls.result_sizes(data.sizes, kernel, attrs)
         return Image.compute(out_layout, sizes, element, "conv").tensor
 
     @classmethod
@@ -175,9 +177,15 @@ class ConvOp(AnyConvOp):
         x, w = cls.plain_arrays(arrays, attrs)
         windows = windows_of(cls.SPATIAL, w.shape[3:], attrs)
         counts = [window.positions(length) for window, length in zip(windows, x.shape[3:])]
-        x = pad_array(x, windows, 0)
-        taps = tap_slices(windows, counts)
-        total: Any = sum(mix_channels(w[(..., *tap)], x[cut]) for tap, cut in taps)
+        # A tap that reads only padding adds nothing, unless its weight is infinite or NaN.
+        matters = np.any(~np.isfinite(w), axis=(0, 1, 2))
+        matters[np.ix_(*map(Window.taps_inside, windows, x.shape[3:]))] = True
+        total = np.zeros((len(x), w.shape[0] * w.shape[1], *counts), x.dtype)
+        for tap in np.argwhere(matters).tolist():
+            positions, elements = overlaps(windows, tap, x.shape[3:], counts)
+            patch = np.zeros((*x.shape[:3], *counts), x.dtype)
+            patch[positions] = x[elements]
+            total += mix_channels(w[(..., *tap)], patch)
         return from_plain(total, "NC" + cls.SPATIAL, cls.named_layouts(attrs)[2])
 
 

@@ -16,8 +16,10 @@ from ...rules.builder import Operand, Value, as_values, emit, emit_all
 from ...rules.properties import bool_prop, float_prop, int_prop, ints_prop
 from ...rules.registry import OpPattern
 from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
-from ..positions import count, splice
-from .probabilities import Element, reduce_along, widened
+from ..numerics import working_dtype
+from ..positions import splice
+from .probabilities import Element, widened
+from .statistics import Statistics
 
 __all__ = [
     "BatchNormOp",
@@ -31,40 +33,6 @@ __all__ = [
     "layer_norm",
     "rms_norm",
 ]
-
-
-def _mean(element: Element, shape: Sequence[te.Extent], axes: Sequence[int], name: str) -> Element:
-    terms = count([shape[axis] for axis in axes])
-
-    def average(term: te.Expr, loops: Sequence[te.Expr]) -> te.Expr:
-        return (te.sum(term, loops) if loops else term) / te.cast(terms, term.dtype)
-
-    return reduce_along(average, element, shape, axes, name)
-
-
-def _moments(
-    x: Element, shape: Sequence[te.Extent], axes: Sequence[int]
-) -> tuple[Element, Element]:
-    """The mean and the variance. Centring first keeps the digits that `E[x²] - E[x]²` loses."""
-    mean = _mean(x, shape, axes, "mean")
-    return mean, _mean(lambda i: (x(i) - mean(i)) ** 2, shape, axes, "variance")
-
-
-def _inverse_root(
-    variance: Element, shape: Sequence[te.Extent], axes: Sequence[int], epsilon: float
-) -> Element:
-    """A stage of its own, so that the root is taken once for each reduction."""
-    extents = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    stage = te.compute(extents, lambda *i: te.rsqrt(variance(i) + epsilon), "inverse_root")
-    return lambda i: stage[[0 if axis in axes else index for axis, index in enumerate(i)]]
-
-
-def _standardized(
-    x: Element, shape: Sequence[te.Extent], axes: Sequence[int], epsilon: float
-) -> Element:
-    mean, variance = _moments(x, shape, axes)
-    factor = _inverse_root(variance, shape, axes, epsilon)
-    return lambda i: (x(i) - mean(i)) * factor(i)
 
 
 def _mean_array(x: Array, axes: Sequence[int]) -> Array:
@@ -100,7 +68,9 @@ class NormOp(RelaxOp):
 
     @classmethod
     def normalized(cls, x: te.Tensor, attrs: Attrs) -> Element:
-        return _standardized(widened(x), x.shape, cls.reduced_axes(x.ndim, attrs), attrs.epsilon)
+        over = Statistics(x.shape, cls.reduced_axes(x.ndim, attrs))
+        *_, standardize = over.standardizing(widened(x), x.dtype, attrs.epsilon)
+        return lambda i: standardize(widened(x)(i), i)
 
     @classmethod
     def normalized_array(cls, x: Array, attrs: Attrs) -> Array:
@@ -215,30 +185,30 @@ class BatchNormOp(AffineNormOp):
         def factor(*c: te.Expr) -> te.Expr:
             return (gamma(c) if attrs.scale else 1) / te.sqrt(variance(c) + attrs.epsilon)
 
-        def offset(*c: te.Expr) -> te.Expr:
-            return (beta(c) if attrs.center else 0) - mean(c) * scale[c]
-
         def element(*i: te.Expr) -> te.Expr:
-            return (x(i) * scale[i[attrs.axis]] + shift[i[attrs.axis]]).astype(data.dtype)
+            # Folding the mean into `beta` would lose digits when it is large beside the deviation.
+            c = [i[int(attrs.axis)]]
+            value = (x(i) - mean(c)) * scale[c]
+            return (value + beta(c) if attrs.center else value).astype(data.dtype)
 
         scale = te.compute(channels, factor, "scale")
-        shift = te.compute(channels, offset, "shift")
         return te.compute(data.shape, element), *(te.compute(t.shape, t) for t in tensors[3:])
 
     @classmethod
     def _train(cls, tensors: Tensors, attrs: Attrs) -> Tensors:
-        data, axes = tensors[0], cls.reduced_axes(tensors[0].ndim, attrs)
-        mean, variance = _moments(widened(data), data.shape, axes)
-        factor = _inverse_root(variance, data.shape, axes, attrs.epsilon)
+        data, x = tensors[0], widened(tensors[0])
+        over = Statistics(data.shape, cls.reduced_axes(data.ndim, attrs))
+        mean, variance, standardize = over.standardizing(x, data.dtype, attrs.epsilon)
 
         def moved(old: te.Tensor, new: Element) -> te.Tensor:
             def element(c: te.Expr) -> te.Expr:
                 kept = widened(old)([c]) * (1 - attrs.momentum)
-                return (kept + new([c] * data.ndim) * attrs.momentum).astype(old.dtype)
+                added = new([c] * data.ndim).astype(kept.dtype) * attrs.momentum
+                return (kept + added).astype(old.dtype)
 
             return te.compute(old.shape, element)
 
-        result = cls.scaled(lambda i: (widened(data)(i) - mean(i)) * factor(i), tensors, attrs)
+        result = cls.scaled(lambda i: standardize(x(i), i), tensors, attrs)
         return result, moved(tensors[3], mean), moved(tensors[4], variance)
 
     @classmethod
@@ -291,9 +261,9 @@ class RMSNormOp(NormOp):
 
     @classmethod
     def normalized(cls, x: te.Tensor, attrs: Attrs) -> Element:
-        axes = cls.reduced_axes(x.ndim, attrs)
-        square = _mean(lambda i: widened(x)(i) ** 2, x.shape, axes, "mean_square")
-        factor = _inverse_root(square, x.shape, axes, attrs.epsilon)
+        over = Statistics(x.shape, cls.reduced_axes(x.ndim, attrs))
+        square = over.mean(lambda i: widened(x)(i) ** 2, "mean_square")
+        factor = over.inverse_root(square, attrs.epsilon, working_dtype(x.dtype))
         return lambda i: widened(x)(i) * factor(i)
 
     @classmethod
@@ -357,7 +327,7 @@ class GroupNormOp(ChannelNormOp):
 
     @classmethod
     def normalized(cls, x: te.Tensor, attrs: Attrs) -> Element:
-        # The data is viewed with one group's channels on their axis, and the groups on a new first.
+        # The statistics see a new first axis for the groups, and one group on the channel axis.
         channel = normalize_axis(attrs.channel_axis, x.ndim)
         width = te.floordiv(x.shape[channel], attrs.num_groups)
 
@@ -366,14 +336,8 @@ class GroupNormOp(ChannelNormOp):
 
         shape = [attrs.num_groups, *splice(x.shape, channel, width)]
         axes = [axis + 1 for axis in cls.reduced_axes(x.ndim, attrs)]
-        mean, variance = _moments(grouped, shape, axes)
-        factor = _inverse_root(variance, shape, axes, attrs.epsilon)
-
-        def element(i: Sequence[te.Scalar]) -> te.Expr:
-            at = [te.floordiv(i[channel], width), *i]
-            return (widened(x)(i) - mean(at)) * factor(at)
-
-        return element
+        *_, standardize = Statistics(shape, axes).standardizing(grouped, x.dtype, attrs.epsilon)
+        return lambda i: standardize(widened(x)(i), [te.floordiv(i[channel], width), *i])
 
     @classmethod
     def normalized_array(cls, x: Array, attrs: Attrs) -> Array:

@@ -1,8 +1,8 @@
 """The largest value, or the mean, of each window."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,8 +17,10 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import bool_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
+from ...te.expr import as_extent
 from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..numerics import working_dtype
+from ..positions import FAR, clamp
 from .images import (
     Image,
     Point,
@@ -35,13 +37,10 @@ from .windows import (
     Ints,
     Loops,
     Window,
-    pad_array,
-    padded,
     per_axis,
     slid_sizes,
     spelled_out,
-    tap_point,
-    tap_slices,
+    tap_reader,
     windows_of,
 )
 
@@ -117,15 +116,29 @@ def summand_array(array: Array) -> Array:
     return array.astype({"i": "int64", "u": "uint64", "f": "float64"}[array.dtype.kind])
 
 
-def mean_of(total: te.Expr, count: te.Scalar, dtype: str) -> te.Expr:
-    """A mean of integers is rounded toward zero, and that of nothing is 0."""
+def _quotient(total: te.Expr, count: te.Scalar) -> te.Expr:
     divisor = te.maximum(count, 1).astype(total.dtype)
-    return (total / divisor if kind(dtype) == "f" else te.truncdiv(total, divisor)).astype(dtype)
+    return total / divisor if kind(total.dtype) == "f" else te.truncdiv(total, divisor)
 
 
-def mean_array(total: Array, count: Any) -> Array:
-    divisor = np.maximum(count, 1).astype(total.dtype)
-    return total / divisor if total.dtype.kind == "f" else np.sign(total) * (abs(total) // divisor)
+def mean_of(total: te.Expr, count: te.Scalar, dtype: str) -> te.Expr:
+    """A mean of integers is rounded toward zero. The mean of no elements is 0."""
+    return _quotient(total, count).astype(dtype)
+
+
+def mean_array(total: Array, counts: Sequence[Any]) -> Array:
+    """Divides by the product of `counts`, which need not fit in 64 bits."""
+    divisors = [np.maximum(count, 1).astype(total.dtype) for count in counts]
+    if total.dtype.kind == "f":
+        return total / math.prod(divisors)
+    for divisor in divisors:
+        total = (total - np.fmod(total, divisor)) // divisor
+    return total
+
+
+def _taps_before(w: Window, position: te.Scalar, index: te.Scalar) -> te.Expr:
+    """How many taps would fall before `index` of the padded axis, if the window had no ends."""
+    return -te.floordiv(position * w.stride - index, w.dilation)
 
 
 class SlidingPoolOp(PoolOp):
@@ -141,70 +154,114 @@ class SlidingPoolOp(PoolOp):
         return slid_sizes(sizes, cls.windows(attrs))
 
     @classmethod
-    def tap_arrays(cls, array: Array, attrs: Attrs, fill: Any, overhang: Any) -> list[Array]:
-        """What each tap meets: the array, its padding, or what `ceil_mode` adds past that."""
-        windows = cls.windows(attrs)
-        counts = [w.positions(length) for w, length in zip(windows, array.shape[2:])]
-        past = [replace(w, before=0, after=w.stride * w.ceil_mode) for w in windows]
-        whole = pad_array(pad_array(array, windows, fill), past, overhang)
-        return [whole[cut] for _, cut in tap_slices(windows, counts)]
+    def combine(
+        cls, value: te.Expr, loops: Loops, point: Point, sizes: Sizes, attrs: Attrs
+    ) -> te.Expr:
+        """Reduces `value` over the loops of the window at `point`, in an input of `sizes`."""
+        raise NotImplementedError
+
+    @classmethod
+    def fill(cls, dtype: str) -> te.Scalar:
+        """The padding value, which must leave the reduction unchanged."""
+        raise NotImplementedError
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        (layout, out_layout), windows = cls.named_layouts(attrs), cls.windows(attrs)
+        data = Image(tensors[0], layout)
+        sizes = data.sizes
+        clipped = [w for w in windows if w.is_mostly_padding(sizes[w.axis])]
+        read = tap_reader(data, windows, clipped, cls.fill(tensors[0].dtype))
+
+        def tap(w: Window, position: te.Scalar, loops: Loops) -> te.Scalar:
+            name = "k" + w.axis.lower()
+            if w not in clipped:
+                return loops.over(w.size, name)
+            # The loop runs over as many taps as the input can hold, from the first that is on it.
+            most = as_extent(te.minimum((sizes[w.axis] - 1) // w.dilation + 1, w.size))
+            first = clamp(_taps_before(w, position, w.before), 0, w.size - most)
+            return first + loops.over(most, name)
+
+        def element(point: Point) -> te.Expr:
+            loops = Loops()
+            taps = {w.axis: tap(w, point[w.axis], loops) for w in windows}
+            return cls.combine(read(point, taps), loops, point, sizes, attrs)
+
+        return Image.compute(out_layout, slid_sizes(sizes, windows), element, "pool").tensor
+
+
+def _reduce_windows(
+    array: Array, windows: Sequence[Window], ufunc: np.ufunc, neutral: Any
+) -> Array:
+    """Reduces the part of each window that is on the input, one spatial axis at a time."""
+    # The axes that shrink go first, so that no intermediate array is needlessly large.
+    axes = list(enumerate(windows, 2))
+    axes.sort(key=lambda each: each[1].positions(array.shape[each[0]]) > array.shape[each[0]])
+    for axis, w in axes:
+        source = array.swapaxes(axis, 0)
+        result = np.full((w.positions(len(source)), *source.shape[1:]), neutral, array.dtype)
+        for tap in w.taps_inside(len(source)):
+            positions, elements = w.overlap(tap, len(source), len(result))
+            ufunc(result[positions], source[elements], out=result[positions])
+        array = result.swapaxes(axis, 0)
+    return array
 
 
 class MaxPoolOp(SlidingPoolOp):
     KINDS: ClassVar[str] = "biuf"
 
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        (layout, out_layout), windows = cls.named_layouts(attrs), cls.windows(attrs)
-        data = Image(tensors[0], layout)
-        source = padded(data, windows, te.min_value(tensors[0].dtype))
+    def fill(cls, dtype: str) -> te.Scalar:
+        return te.min_value(dtype)
 
-        def element(point: Point) -> te.Expr:
-            loops = Loops()
-            taps = {w.axis: loops.over(w.size, "k" + w.axis.lower()) for w in windows}
-            value = source[tap_point(point, windows, taps)]
-            return te.max(value, loops) if loops else value
-
-        return Image.compute(out_layout, slid_sizes(data.sizes, windows), element, "pool").tensor
+    @classmethod
+    def combine(
+        cls, value: te.Expr, loops: Loops, point: Point, sizes: Sizes, attrs: Attrs
+    ) -> te.Expr:
+        return te.max(value, loops) if loops else value
 
     @classmethod
     def pool(cls, array: Array, attrs: Attrs) -> Array:
         lowest = {"f": -np.inf, "b": False}.get(array.dtype.kind)
-        fill = np.array(np.iinfo(array.dtype).min if lowest is None else lowest, array.dtype)
-        return reduce(np.maximum, cls.tap_arrays(array, attrs, fill, fill))
+        neutral = np.iinfo(array.dtype).min if lowest is None else lowest
+        return _reduce_windows(array, cls.windows(attrs), np.maximum, neutral)
 
 
 class AvgPoolOp(SlidingPoolOp):
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        (layout, out_layout), windows = cls.named_layouts(attrs), cls.windows(attrs)
-        data, dtype = Image(tensors[0], layout), tensors[0].dtype
-        source, sizes = padded(data, windows, 0), data.sizes
+    def fill(cls, dtype: str) -> te.Scalar:
+        return 0
 
-        def taps_counted(w: Window, position: te.Scalar) -> te.Expr:
+    @classmethod
+    def combine(
+        cls, value: te.Expr, loops: Loops, point: Point, sizes: Sizes, attrs: Attrs
+    ) -> te.Expr:
+        total, count = loops.sum(value.astype(summing_dtype(value.dtype))), te.const(1)
+        windows = cls.windows(attrs)
+        could_overflow = math.prod(w.size for w in windows) > FAR
+        for w in windows:
             start, stop = w.before, w.before + sizes[w.axis]
             if attrs.count_include_pad:
                 start, stop = 0, stop + w.after
-            first = te.maximum(-te.floordiv(position * w.stride - start, w.dilation), 0)
-            end = te.minimum(-te.floordiv(position * w.stride - stop, w.dilation), w.size)
-            return te.maximum(end - first, 0)
-
-        def element(point: Point) -> te.Expr:
-            loops, count = Loops(), te.const(1)
-            taps = {w.axis: loops.over(w.size, "k" + w.axis.lower()) for w in windows}
-            for w in windows:
-                count *= taps_counted(w, point[w.axis])
-            value = source[tap_point(point, windows, taps)].astype(summing_dtype(dtype))
-            return mean_of(loops.sum(value), count, dtype)
-
-        return Image.compute(out_layout, slid_sizes(sizes, windows), element, "pool").tensor
+            first = te.maximum(_taps_before(w, point[w.axis], start), 0)
+            end = te.minimum(_taps_before(w, point[w.axis], stop), w.size)
+            if could_overflow:
+                total = _quotient(total, end - first)
+            else:
+                count *= te.maximum(end - first, 0)
+        return mean_of(total, count, value.dtype)
 
     @classmethod
     def pool(cls, array: Array, attrs: Attrs) -> Array:
-        values = cls.tap_arrays(summand_array(array), attrs, 0, 0)
-        ones = np.ones((1, 1, *array.shape[2:]), int)
-        counted = cls.tap_arrays(ones, attrs, attrs.count_include_pad, 0)
-        return mean_array(reduce(np.add, values), reduce(np.add, counted))
+        windows, counts = cls.windows(attrs), list[list[int]]()
+        for w, length in zip(windows, array.shape[2:]):
+            low, high = (-w.before, length + w.after) if attrs.count_include_pad else (0, length)
+            starts = range(-w.before, w.positions(length) * w.stride - w.before, w.stride)
+            taps = (range(start, start + w.span, w.dilation) for start in starts)
+            counts.append([bisect_left(each, high) - bisect_left(each, low) for each in taps])
+        return mean_array(
+            _reduce_windows(summand_array(array), windows, np.add, 0), np.ix_(*counts)
+        )
 
 
 @relax_op

@@ -24,7 +24,7 @@ from ..base import Arrays, Tensors, relax_op
 from ..numerics import accumulator_dtype
 from .convolution import AnyConvOp, emit_convolution, mix_channels
 from .images import Image, Point, Sizes, from_plain, unblocked
-from .windows import Ints, Loops, Window, per_axis, shifted, tap_slices, windows_of
+from .windows import Ints, Loops, Window, overlaps, per_axis, shifted, windows_of
 
 __all__ = [
     "Conv1DTransposeOp",
@@ -109,12 +109,39 @@ class TransposedConvOp(AnyConvOp):
         *layouts, out_layout = cls.named_layouts(attrs)
         data, weight = map(Image, tensors, layouts)
         sizes = cls.result_sizes(data.sizes, weight.sizes, attrs)
-        axes = {w.axis: _Phases.of(w) for w in cls.windows(weight.sizes, attrs)}
+        windows = cls.windows(weight.sizes, attrs)
+        axes = {w.axis: _Phases.of(w) for w in windows}
+        wide = accumulator_dtype([tensor.dtype for tensor in tensors], attrs.out_dtype)
+        dtype = attrs.out_dtype or tensors[0].dtype
+        inputs, outputs = weight.sizes["I"] // attrs.groups, weight.sizes["O"]
+
+        def product(image: Image, at: Point, taps: Point, loops: Loops) -> te.Expr:
+            """One term for the output channel `at["C"]`. Adds the input channels to `loops`."""
+            group = te.floordiv(at["C"], outputs) if attrs.groups > 1 else 0
+            blocks = [layouts[0].factor("C"), layouts[1].factor("I")]
+            channel = group * inputs + loops.over_blocks(inputs, blocks, "c")
+            w = weight[{**taps, "I": channel, "O": at["C"] - group * outputs}]
+            return image[{**at, "C": channel}].astype(wide) * w.astype(wide)
+
+        def gather(point: Point) -> te.Expr:
+            loops, at, taps, lands = Loops(), {**point}, dict[str, te.Scalar](), te.const(True)
+            for w in windows:
+                taps[w.axis] = loops.over(w.size, "k" + w.axis.lower())
+                offset = point[w.axis] + w.before - taps[w.axis] * w.dilation
+                at[w.axis] = index = te.floordiv(offset, w.stride)
+                lands &= (offset % w.stride == 0) & (index >= 0) & (index < data.sizes[w.axis])
+            term = te.if_then_else(lands, product(data, at, taps, loops), 0)
+            return loops.sum(term).astype(dtype)
+
+        # Phases also compute what the padding cuts off. If that is most of it, test each tap.
+        if any(
+            w.is_mostly_padding(data.sizes[w.axis], sizes[w.axis] * w.size, w.size) for w in windows
+        ):
+            return Image.compute(out_layout, sizes, gather, "conv").tensor
+
         steps = {axis: each.steps(sizes[axis]) for axis, each in axes.items()}
         offsets = {axis: each.lead - each.first_step for axis, each in axes.items()}
         source = shifted(data, offsets, {a: steps[a] + each.lead for a, each in axes.items()}, 0)
-        wide = accumulator_dtype([tensor.dtype for tensor in tensors], attrs.out_dtype)
-        inputs, outputs = weight.sizes["I"] // attrs.groups, weight.sizes["O"]
         letters = [_PHASE_LETTERS[axis] for axis in axes]
         layout = Layout("".join(letters) + unblocked(out_layout, cls.SPATIAL).name)
 
@@ -125,11 +152,7 @@ class TransposedConvOp(AnyConvOp):
                     tap = loops.over(count, "k" + axis.lower())
                     at[axis] = point[axis] + each.lead - tap * each.skip
                     taps[axis] = tap * each.period + phases.start + point[letter]
-                group = te.floordiv(point["C"], outputs) if attrs.groups > 1 else 0
-                blocks = [layouts[0].factor("C"), layouts[1].factor("I")]
-                at["C"] = taps["I"] = group * inputs + loops.over_blocks(inputs, blocks, "c")
-                taps["O"] = point["C"] - group * outputs
-                return loops.sum(source[at].astype(wide) * weight[taps].astype(wide))
+                return loops.sum(product(source, at, taps, loops))
 
             counts = {letter: len(phases) for letter, (phases, _) in zip(letters, runs)}
             return Image.compute(layout, sizes | steps | counts, element, "conv")
@@ -146,7 +169,7 @@ class TransposedConvOp(AnyConvOp):
                     at[letter] = phase - phases.start
                     holds += [is_reached, phase >= phases.start, phase < phases.stop]
                 value = te.if_then_else(te.all(*holds), part[at], value)
-            return value.astype(attrs.out_dtype or tensors[0].dtype)
+            return value.astype(dtype)
 
         return Image.compute(out_layout, sizes, interleave, "interleave").tensor
 
@@ -155,12 +178,15 @@ class TransposedConvOp(AnyConvOp):
         x, weights = cls.plain_arrays(arrays, attrs)
         windows = windows_of(cls.SPATIAL, weights.shape[3:], attrs)
         extras = per_axis("output_padding", attrs.output_padding, len(windows), least=0)
-        full = [(n - 1) * w.stride + w.span + e for n, w, e in zip(x.shape[3:], windows, extras)]
-        total = np.zeros((len(x), attrs.groups * weights.shape[1], *full), x.dtype)
-        for tap, cut in tap_slices(windows, x.shape[3:]):
-            total[cut] += mix_channels(weights[(..., *tap)], x)
-        kept = total[(..., *(slice(w.before, n - w.after) for w, n in zip(windows, full)))]
-        return from_plain(kept, "NC" + cls.SPATIAL, cls.named_layouts(attrs)[2])
+        lengths = [
+            (n - 1) * w.stride + w.span + extra - w.before - w.after
+            for n, w, extra in zip(x.shape[3:], windows, extras)
+        ]
+        total = np.zeros((len(x), attrs.groups * weights.shape[1], *lengths), x.dtype)
+        for tap in np.ndindex(weights.shape[3:]):
+            inputs, outputs = overlaps(windows, tap, lengths, x.shape[3:])
+            total[outputs] += mix_channels(weights[(..., *tap)], x[inputs])
+        return from_plain(total, "NC" + cls.SPATIAL, cls.named_layouts(attrs)[2])
 
 
 @relax_op

@@ -1,6 +1,6 @@
 """Windows that slide over the spatial axes: what convolutions and pools share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,6 +15,11 @@ from .images import Image, Point, Sizes, unblocked
 
 Ints = int | Sequence[int]
 """One integer for each spatial axis, or one for all."""
+
+_SMALL_PADDING = 4
+"""Padding up to this width is always stored, however short the axis is."""
+_ASSUMED_LENGTH = 64
+"""Stands in for a `?` size when a formula is chosen. The choice affects only speed."""
 
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
@@ -98,6 +103,36 @@ class Window:
         end = (self.positions(length) - 1) * self.stride + self.span
         return max(end, padded) if isinstance(end, int) else te.maximum(end, padded)
 
+    def is_mostly_padding(self, *useful: te.Extent) -> bool:
+        """Whether the padding, with what `ceil_mode` may add, exceeds the sum of these lengths."""
+        padding = (
+            self.before + self.after + (min(self.stride, self.span) - 1 if self.ceil_mode else 0)
+        )
+        lengths = [each if isinstance(each, int) else _ASSUMED_LENGTH for each in useful]
+        return padding > sum(lengths) + _SMALL_PADDING
+
+    def taps_inside(self, length: int) -> Sequence[int]:
+        """For references: the taps to visit, which include all that ever fall on the input."""
+        count = self.positions(length)
+        if self.size <= min(count, length):
+            return range(self.size)
+        taps: list[int] = []
+        for position in reversed(range(count)):
+            start = position * self.stride - self.before
+            first = max(-(start // self.dilation), taps[-1] + 1 if taps else 0)
+            taps += range(first, min(-((start - length) // self.dilation), self.size))
+        return taps
+
+    def overlap(self, tap: int, length: int, count: int) -> tuple[slice, slice]:
+        """For references: which of `count` positions put `tap` on the input, and where on it."""
+        offset = tap * self.dilation - self.before
+        first = max(-(offset // self.stride), 0)
+        stop = min(-((offset - length) // self.stride), count)
+        if stop <= first:
+            return slice(0), slice(0)
+        start, last = (position * self.stride + offset for position in (first, stop - 1))
+        return slice(first, stop), slice(start, last + 1, self.stride)
+
 
 def windows_of(letters: str, sizes: Sequence[Any], attrs: Attrs) -> list[Window]:
     rank = len(letters)
@@ -125,7 +160,7 @@ def shifted(image: Image, offsets: Mapping[str, int], lengths: Sizes, fill: te.S
     return Image.compute(unblocked(image.layout, "".join(offsets)), sizes | lengths, element, "pad")
 
 
-def padded(image: Image, windows: Sequence[Window], fill: te.Scalar) -> Image:
+def _padded(image: Image, windows: Sequence[Window], fill: te.Scalar) -> Image:
     sizes = image.sizes
     lengths = {w.axis: w.reach(sizes[w.axis]) for w in windows}
     if all(same_extent(length, sizes[axis]) for axis, length in lengths.items()):
@@ -154,24 +189,29 @@ class Loops(list[te.Expr]):
         return te.sum(term, axis=self) if self else term
 
 
-def tap_point(point: Point, windows: Sequence[Window], taps: Point) -> dict[str, te.Scalar]:
-    """Where, in the padded input, the window at `point` has these taps."""
-    return {**point} | {
-        w.axis: point[w.axis] * w.stride + taps[w.axis] * w.dilation for w in windows
-    }
+def tap_reader(
+    image: Image, windows: Sequence[Window], guarded: Sequence[Window], fill: te.Scalar
+) -> Callable[[Point, Point], te.Expr]:
+    """A function from an output point and a tap on each axis to the element that they read.
+
+    Padding is normally stored, in a stage, so that the inner loop has no test. Along the axes of
+    the `guarded` windows it would be too large, so each read there tests its index instead.
+    """
+    source, sizes = _padded(image, [w for w in windows if w not in guarded], fill), image.sizes
+
+    def read(point: Point, taps: Point) -> te.Expr:
+        at = {w.axis: point[w.axis] * w.stride + taps[w.axis] * w.dilation for w in windows}
+        at |= {w.axis: at[w.axis] - w.before for w in guarded}
+        inside = [(at[w.axis] >= 0) & (at[w.axis] < sizes[w.axis]) for w in guarded]
+        value = source[{**point, **at}]
+        return te.if_then_else(te.all(*inside), value, fill) if guarded else value
+
+    return read
 
 
-def pad_array(array: Array, windows: Sequence[Window], fill: Any) -> Array:
-    """Pads the last axes of an array."""
-    widths = [(w.before, w.after) for w in windows]
-    return np.pad(array, [(0, 0)] * (array.ndim - len(widths)) + widths, constant_values=fill)
-
-
-def tap_slices(
-    windows: Sequence[Window], counts: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
-    """Each tap, with the slice of a padded array's last axes that it meets in `counts` steps."""
-    for tap in np.ndindex(*(w.size for w in windows)):
-        starts = [k * w.dilation for k, w in zip(tap, windows)]
-        cuts = [slice(a, a + n * w.stride, w.stride) for a, n, w in zip(starts, counts, windows)]
-        yield tap, (..., *cuts)
+def overlaps(
+    windows: Sequence[Window], tap: Sequence[int], lengths: Sequence[int], counts: Sequence[int]
+) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """`Window.overlap` on every spatial axis, as indices into the result and into the input."""
+    positions, elements = zip(*map(Window.overlap, windows, tap, lengths, counts))
+    return (..., *positions), (..., *elements)
