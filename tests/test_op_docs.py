@@ -4,6 +4,7 @@ import doctest
 import inspect
 import json
 import operator
+import pickle
 import runpy
 from pathlib import Path
 
@@ -74,3 +75,10 @@ def test_example(name):
 def test_the_reference_page_is_current():
     is_current = PAGE["PAGE"].read_text(encoding="utf-8") == PAGE["render"]()
     assert is_current, "run `python docs/generate_ops.py`"
+
+
+def test_a_builder_from_a_family_acts_as_a_plain_function():
+    assert pickle.loads(pickle.dumps(ops.nn.conv2d)) is ops.nn.conv2d
+    assert inspect.signature(ops.nn.avg_pool3d).parameters["layout"].default == "NCDHW"
+    with pytest.raises(TypeError, match=r"add\(\) missing a required argument: 'x2'"):
+        ops.add(1)

@@ -38,7 +38,7 @@ class RelaxOp(RegisteredOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.INJECTIVE
     SHAPE_IN_RESULT: ClassVar[bool] = False
-    """Only the result type holds `attrs.shape`, and a trailing `index` operand each `?` of it."""
+    """`attrs.shape` is read from the result type. Each `?` in it has a trailing `index` operand."""
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec | Types:
@@ -52,7 +52,7 @@ class RelaxOp(RegisteredOp):
 
     @classmethod
     def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value | Values:
-        """A composite op overrides this, in place of `formula`, to answer with other ops."""
+        """A composite op overrides this, in place of `formula`, to expand into other ops."""
         return bb.call_te(cls.formula, call.args, call.attrs)
 
     @classmethod
@@ -72,7 +72,7 @@ _Op = TypeVar("_Op", bound=RelaxOp)
 def relax_op(cls: type[_Op]) -> type[_Op]:
     """Makes a class an IRDL op, and enters it in the registry."""
     definition = irdl_op_definition(cls).get_irdl_definition()
-    _explain_misfits(cls)
+    _reword_irdl_errors(cls)
     entry = registry.entry(cls.name)
     entry.op_class, entry.description = cls, inspect.getdoc(cls) or ""
     tensors = [(n, d) for n, d in definition.operands if not d.constr.verifies([IndexType()])]
@@ -94,8 +94,8 @@ def relax_op(cls: type[_Op]) -> type[_Op]:
     return cls
 
 
-def _explain_misfits(cls: type[RelaxOp]) -> None:
-    """Puts the op's name, and plain words, to what IRDL's own checks find."""
+def _reword_irdl_errors(cls: type[RelaxOp]) -> None:
+    """Rewords IRDL's verification errors, and adds the op's name and location."""
     verify, declared = cls.verify_, cls.get_irdl_definition().properties
 
     def verify_(op: RelaxOp) -> None:

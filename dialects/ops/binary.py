@@ -14,6 +14,7 @@ from ..rules.builder import Operand, Value, emit
 from ..te import arithmetic
 from .base import Types, relax_op
 from .broadcasting import BinaryOp, ElementwiseOp
+from .families import builder
 
 __all__ = [
     "AddOp",
@@ -58,8 +59,7 @@ class AddOp(BinaryOp):
     numpy = staticmethod(np.add)
 
 
-def add(x1: Operand, x2: Operand) -> Value:
-    return emit(AddOp, [x1, x2])
+add = builder(AddOp.emit)
 
 
 @relax_op
@@ -76,8 +76,7 @@ class SubtractOp(BinaryOp):
     numpy = staticmethod(np.subtract)
 
 
-def subtract(x1: Operand, x2: Operand) -> Value:
-    return emit(SubtractOp, [x1, x2])
+subtract = builder(SubtractOp.emit)
 
 
 @relax_op
@@ -93,8 +92,7 @@ class MultiplyOp(BinaryOp):
     numpy = staticmethod(np.multiply)
 
 
-def multiply(x1: Operand, x2: Operand) -> Value:
-    return emit(MultiplyOp, [x1, x2])
+multiply = builder(MultiplyOp.emit)
 
 
 @relax_op
@@ -117,8 +115,7 @@ class DivideOp(BinaryOp):
         return x1 / x2 if x1.dtype.kind == "f" else (x1 - np.fmod(x1, x2)) // x2
 
 
-def divide(x1: Operand, x2: Operand) -> Value:
-    return emit(DivideOp, [x1, x2])
+divide = builder(DivideOp.emit)
 
 
 @relax_op
@@ -135,8 +132,7 @@ class FloorDivideOp(BinaryOp):
     numpy = staticmethod(np.floor_divide)
 
 
-def floor_divide(x1: Operand, x2: Operand) -> Value:
-    return emit(FloorDivideOp, [x1, x2])
+floor_divide = builder(FloorDivideOp.emit)
 
 
 @relax_op
@@ -153,8 +149,7 @@ class ModOp(BinaryOp):
     numpy = staticmethod(np.fmod)
 
 
-def mod(x1: Operand, x2: Operand) -> Value:
-    return emit(ModOp, [x1, x2])
+mod = builder(ModOp.emit)
 
 
 @relax_op
@@ -171,8 +166,7 @@ class FloorModOp(BinaryOp):
     numpy = staticmethod(np.mod)
 
 
-def floor_mod(x1: Operand, x2: Operand) -> Value:
-    return emit(FloorModOp, [x1, x2])
+floor_mod = builder(FloorModOp.emit)
 
 
 @relax_op
@@ -196,8 +190,7 @@ class PowerOp(BinaryOp):
         return np.where(x2 < 0, inverse, np.power(x1, np.maximum(x2, 0)))
 
 
-def power(x1: Operand, x2: Operand) -> Value:
-    return emit(PowerOp, [x1, x2])
+power = builder(PowerOp.emit)
 
 
 @relax_op
@@ -213,8 +206,7 @@ class MaximumOp(BinaryOp):
     numpy = staticmethod(np.maximum)
 
 
-def maximum(x1: Operand, x2: Operand) -> Value:
-    return emit(MaximumOp, [x1, x2])
+maximum = builder(MaximumOp.emit)
 
 
 @relax_op
@@ -230,8 +222,7 @@ class MinimumOp(BinaryOp):
     numpy = staticmethod(np.minimum)
 
 
-def minimum(x1: Operand, x2: Operand) -> Value:
-    return emit(MinimumOp, [x1, x2])
+minimum = builder(MinimumOp.emit)
 
 
 @relax_op
@@ -248,8 +239,7 @@ class Atan2Op(BinaryOp):
     numpy = staticmethod(np.arctan2)
 
 
-def atan2(x1: Operand, x2: Operand) -> Value:
-    return emit(Atan2Op, [x1, x2])
+atan2 = builder(Atan2Op.emit)
 
 
 @relax_op
@@ -270,8 +260,7 @@ class LogAddExpOp(BinaryOp):
         return te.maximum(x1, x2) + te.log1p(te.exp(-gap))
 
 
-def log_add_exp(x1: Operand, x2: Operand) -> Value:
-    return emit(LogAddExpOp, [x1, x2])
+log_add_exp = builder(LogAddExpOp.emit)
 
 
 @relax_op

@@ -1,4 +1,4 @@
-"""The base of ops that work position by position, and broadcasting for formulas."""
+"""The base of elementwise ops, and broadcasting for formulas."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -11,6 +11,7 @@ from .. import te
 from ..core.types import TensorSpec, broadcast_shapes, check_kind, same_dtype
 from ..layout.axes import Axes, elementwise
 from ..rules.attributes import Attrs
+from ..rules.builder import Operand, Value, emit
 from ..rules.registry import OpPattern
 from ..te.expr import same_extent
 from .base import Arrays, RelaxOp, Tensors, Types
@@ -18,7 +19,7 @@ from .numerics import widen, widen_array
 
 
 def broadcast_extents(*shapes: Sequence[te.Extent]) -> list[te.Extent]:
-    """The shape that shapes broadcast to, among which a size known at run time may be 1."""
+    """The broadcast of `shapes`. A size that is known only at run time may turn out to be 1."""
     extents: list[te.Extent] = []
     for position in range(-max(map(len, shapes), default=0), 0):
         sizes = [shape[position] for shape in shapes if len(shape) >= -position]
@@ -54,7 +55,7 @@ class ElementwiseOp(RelaxOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST
     KINDS: ClassVar[str] = "biuf"
-    """The kinds of dtype that it takes."""
+    """The dtype kinds that the op accepts, as NumPy's letters."""
 
     @staticmethod
     def element(*values: Any, **attrs: Any) -> te.Scalar:
@@ -105,6 +106,10 @@ class UnaryOp(ElementwiseOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.ELEMWISE
 
+    @classmethod
+    def emit(cls, x: Operand) -> Value:
+        return emit(cls, [x])
+
 
 class FloatUnaryOp(UnaryOp):
     KINDS: ClassVar[str] = "f"
@@ -113,6 +118,10 @@ class FloatUnaryOp(UnaryOp):
 class BinaryOp(ElementwiseOp):
     x1 = operand_def(TensorType)
     x2 = operand_def(TensorType)
+
+    @classmethod
+    def emit(cls, x1: Operand, x2: Operand) -> Value:
+        return emit(cls, [x1, x2])
 
 
 class PredicateOp(ElementwiseOp):

@@ -5,9 +5,9 @@ import operator
 import numpy as np
 
 from .. import te
-from ..rules.builder import Operand, Value, emit
 from .base import relax_op
 from .broadcasting import BinaryOp, PredicateOp, UnaryOp
+from .families import builder
 
 __all__ = [
     "EqualOp",
@@ -44,8 +44,7 @@ class EqualOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.equal)
 
 
-def equal(x1: Operand, x2: Operand) -> Value:
-    return emit(EqualOp, [x1, x2])
+equal = builder(EqualOp.emit)
 
 
 @relax_op
@@ -61,8 +60,7 @@ class NotEqualOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.not_equal)
 
 
-def not_equal(x1: Operand, x2: Operand) -> Value:
-    return emit(NotEqualOp, [x1, x2])
+not_equal = builder(NotEqualOp.emit)
 
 
 @relax_op
@@ -78,8 +76,7 @@ class LessOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.less)
 
 
-def less(x1: Operand, x2: Operand) -> Value:
-    return emit(LessOp, [x1, x2])
+less = builder(LessOp.emit)
 
 
 @relax_op
@@ -95,8 +92,7 @@ class LessEqualOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.less_equal)
 
 
-def less_equal(x1: Operand, x2: Operand) -> Value:
-    return emit(LessEqualOp, [x1, x2])
+less_equal = builder(LessEqualOp.emit)
 
 
 @relax_op
@@ -112,8 +108,7 @@ class GreaterOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.greater)
 
 
-def greater(x1: Operand, x2: Operand) -> Value:
-    return emit(GreaterOp, [x1, x2])
+greater = builder(GreaterOp.emit)
 
 
 @relax_op
@@ -129,8 +124,7 @@ class GreaterEqualOp(BinaryOp, PredicateOp):
     numpy = staticmethod(np.greater_equal)
 
 
-def greater_equal(x1: Operand, x2: Operand) -> Value:
-    return emit(GreaterEqualOp, [x1, x2])
+greater_equal = builder(GreaterEqualOp.emit)
 
 
 @relax_op
@@ -146,8 +140,7 @@ class IsFiniteOp(UnaryOp, PredicateOp):
     numpy = staticmethod(np.isfinite)
 
 
-def isfinite(x: Operand) -> Value:
-    return emit(IsFiniteOp, [x])
+isfinite = builder(IsFiniteOp.emit)
 
 
 @relax_op
@@ -163,8 +156,7 @@ class IsInfOp(UnaryOp, PredicateOp):
     numpy = staticmethod(np.isinf)
 
 
-def isinf(x: Operand) -> Value:
-    return emit(IsInfOp, [x])
+isinf = builder(IsInfOp.emit)
 
 
 @relax_op
@@ -180,5 +172,4 @@ class IsNanOp(UnaryOp, PredicateOp):
     numpy = staticmethod(np.isnan)
 
 
-def isnan(x: Operand) -> Value:
-    return emit(IsNanOp, [x])
+isnan = builder(IsNanOp.emit)

@@ -83,7 +83,7 @@ class FillOp(RelaxOp):
 
 
 def _fill_operand(op: type[FillOp], value: Operand, dtype: Any) -> Value:
-    """A Python number goes straight to the result's dtype, so that it is rounded only once."""
+    """Converts a Python number directly to the result's dtype, so that it is rounded only once."""
     with blame(op.name, "builder", _fill_operand):
         name = None if dtype is None else dtype_name(dtype)
         if not isinstance(value, int | float) or name is None:

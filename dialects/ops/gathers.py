@@ -39,16 +39,16 @@ from .index_tensors import (
     from_end,
     index_operand,
 )
-from .positions import clamp, shape_along, splice, tensor_along
+from .positions import clamp_index, shape_along, splice, tensor_along
 
 __all__ = ["GatherElementsOp", "GatherNDOp", "TakeOp", "gather_elements", "gather_nd", "take"]
 
 
 def _read(data: te.Tensor, indices: Sequence[te.Expr], indexed: Iterable[int]) -> te.Expr:
-    """An element, with the `indexed` axes clamped. It is 0 if one of them turns out empty."""
+    """Reads an element, clamping the `indexed` axes. Gives 0 if one is empty at run time."""
     source, filled = list(indices), list[te.Expr]()
     for axis in indexed:
-        source[axis] = clamp(source[axis], 0, data.shape[axis] - 1)
+        source[axis] = clamp_index(source[axis], data.shape[axis])
         filled.append(as_expr(data.shape[axis]) > 0)
     return te.if_then_else(te.all(*filled), data[source], te.const(0, data.dtype))
 
@@ -120,7 +120,7 @@ class TakeOp(RelaxOp):
             return "it counts positions in the flattened input"
         labels = range(x.ndim)
         axis = normalize_axis(attrs.axis, x.ndim)
-        is_nested = indices.ndim > 1  # and then its axes stay side by side in the result
+        is_nested = indices.ndim > 1  # if so, its axes stay adjacent in the result
         taken = range(x.ndim, x.ndim + indices.ndim) if is_nested else [axis] * indices.ndim
         result = splice(labels, axis, *taken)
         return Axes([labels, taken], [result], {axis}, {"axis": Numbers()}, by_position=is_nested)

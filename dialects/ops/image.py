@@ -32,7 +32,7 @@ from .nn.images import (
 )
 from .nn.windows import Ints, per_axis, spelled_out
 from .numerics import round_array, working_dtype
-from .positions import clamp
+from .positions import clamp_index
 
 __all__ = ["Resize2DOp", "resize2d"]
 
@@ -54,16 +54,16 @@ _CHOICES = {
 class _Source:
     """Where a position of the result lies in the input: `whole + part / unit`.
 
-    All but a crop use integers, so that no rounding error moves a sample to another pixel.
+    Every mode but the crop uses integers, so that rounding cannot move a sample to another pixel.
     """
 
     def __init__(self, index: te.Scalar, old: te.Extent, new: int, axis: str, attrs: Attrs) -> None:
-        i, self.last = te.cast(index, "int64"), old - 1
+        i, self.size = te.cast(index, "int64"), old
         self.is_inside = te.const(True)
         match attrs.coordinate_transformation_mode:
             case "tf_crop_and_resize":
                 start, stop = attrs.roi["HW".index(axis) :: 2]
-                last, self.unit = te.cast(self.last, "float64"), 1
+                last, self.unit = te.cast(old - 1, "float64"), 1
                 offset = i.astype("float64") * (stop - start) * last / max(new - 1, 1)
                 position = start * last + offset if new > 1 else (start + stop) / 2 * last
                 self.is_inside = (position >= 0) & (position <= last)
@@ -82,9 +82,6 @@ class _Source:
                 position, self.unit = (2 * i + 1) * old - new, 2 * new
         self.whole, self.part = position // self.unit, position % self.unit
 
-    def clamp(self, index: te.Expr) -> te.Expr:
-        return clamp(index, 0, self.last)
-
     def nearest(self, rounding: str) -> te.Expr:
         beyond, halfway = 2 * self.part > self.unit, 2 * self.part == self.unit
         goes_up = {
@@ -94,7 +91,7 @@ class _Source:
             "round_prefer_ceil": beyond | halfway,
             "round": beyond | (halfway & (self.whole % 2 == 1)),
         }[rounding]
-        return self.clamp(self.whole + goes_up.astype("int64"))
+        return clamp_index(self.whole + goes_up.astype("int64"), self.size)
 
     def weight(self, offset: te.Expr, dtype: str, attrs: Attrs) -> te.Expr:
         """The weight of the pixel at `whole + offset`."""
@@ -105,7 +102,7 @@ class _Source:
         # Both pieces are factored, so that they are exactly 0 at distances of 1 and 2.
         near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
         weight = te.select(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
-        is_pixel = (self.whole + offset >= 0) & (self.whole + offset <= self.last)
+        is_pixel = (self.whole + offset >= 0) & (self.whole + offset < self.size)
         return te.select(is_pixel, weight, 0) if attrs.cubic_exclude else weight
 
 
@@ -120,7 +117,7 @@ def _interpolate(image: Image, axis: str, new: int, dtype: str, attrs: Attrs) ->
         weight = source.weight(offset, precise, attrs)
         if attrs.method == "cubic" and attrs.cubic_exclude:
             weight /= sum(source.weight(te.const(each), precise, attrs) for each in offsets)
-        return source.clamp(source.whole + offset), weight.astype(dtype)
+        return clamp_index(source.whole + offset, source.size), weight.astype(dtype)
 
     pixels, weights = te.compute((new, len(offsets)), tap, "taps")
 

@@ -13,17 +13,17 @@ from .positions import FAR
 
 
 def index_operand(op: type[RelaxOp], indices: Operand) -> Value:
-    """Indices as a value. Unlike other numbers, they do not take the dtype of the data."""
+    """Converts indices to a value. Unlike other Python numbers, they ignore the data's dtype."""
     return operand_of(op, indices, "int64" if isinstance(indices, list) and not indices else None)
 
 
 def as_index(value: te.Expr) -> te.Expr:
-    """An integer as int64. One that is too large for that stays out of range."""
+    """Casts to int64. A uint64 that is too large stays out of range instead of wrapping."""
     return te.cast(te.minimum(value, FAR) if value.dtype == "uint64" else value, "int64")
 
 
 def from_end(value: te.Expr, size: te.Extent) -> te.Expr:
-    """An index that counts from the end if it is negative. It may be out of range."""
+    """Adds `size` to a negative index. The result may still be out of range."""
     index = as_index(value)
     return te.select(index < 0, index + size, index)
 
@@ -49,7 +49,7 @@ def check_element_indices(data: TensorSpec, indices: TensorSpec, axis: int) -> i
 
 
 def element_axes(types: Types, axis: int) -> Axes:
-    """The axes of an op on data and such indices, which may cover only a corner of the data."""
+    """`match_axes` for per-element indices, which may be shorter than the data on any axis."""
     data, indices = types[:2]
     labels = range(data.ndim)
     cut = {a for a in labels if data.shape[a] is None or data.shape[a] != indices.shape[a]}
@@ -57,7 +57,7 @@ def element_axes(types: Types, axis: int) -> Axes:
 
 
 def check_index_tuples(data: TensorSpec, indices: TensorSpec, batch: int = 0) -> int:
-    """Checks indices whose last axis holds tuples, and gives the length of those."""
+    """Checks indices whose last axis holds tuples, and returns the tuples' length."""
     check_kind(indices, "iu", "the dtype of the indices")
     if indices.ndim <= batch:
         raise Error(f"the indices must have rank {batch + 1} or more, but are {indices}")

@@ -58,7 +58,7 @@ def _pick(index: te.Expr, parts: Sequence[tuple[te.Extent, te.Expr]]) -> te.Expr
 
 
 def _running_sums(sizes: Sequence[te.Extent]) -> list[te.Extent]:
-    """The sum of each prefix, nested only to the logarithm of its length."""
+    """Prefix sums, as balanced trees so that the expressions stay shallow."""
     if len(sizes) == 1:
         return list(sizes)
     first, second = _running_sums(sizes[: len(sizes) // 2]), _running_sums(sizes[len(sizes) // 2 :])

@@ -34,7 +34,7 @@ __all__ = [
 
 
 CANONICALIZATIONS: list[RewritePattern] = []
-"""The patterns of these ops. `moves` defines them, since they build such ops themselves."""
+"""Canonicalization patterns. They live in `moves`, since they create these ops."""
 
 
 class _Composes(HasCanonicalizationPatternsTrait):

@@ -5,10 +5,10 @@ from typing import ClassVar
 import numpy as np
 
 from .. import te
-from ..rules.builder import Operand, Value, emit
 from ..te import arithmetic
 from .base import relax_op
 from .broadcasting import BinaryOp, PredicateOp, UnaryOp
+from .families import builder
 
 __all__ = [
     "BitwiseAndOp",
@@ -50,8 +50,7 @@ class LogicalNotOp(UnaryOp, PredicateOp):
         return ~x.astype("bool")
 
 
-def logical_not(x: Operand) -> Value:
-    return emit(LogicalNotOp, [x])
+logical_not = builder(LogicalNotOp.emit)
 
 
 @relax_op
@@ -70,8 +69,7 @@ class LogicalAndOp(BinaryOp, PredicateOp):
         return x1.astype("bool") & x2.astype("bool")
 
 
-def logical_and(x1: Operand, x2: Operand) -> Value:
-    return emit(LogicalAndOp, [x1, x2])
+logical_and = builder(LogicalAndOp.emit)
 
 
 @relax_op
@@ -90,8 +88,7 @@ class LogicalOrOp(BinaryOp, PredicateOp):
         return x1.astype("bool") | x2.astype("bool")
 
 
-def logical_or(x1: Operand, x2: Operand) -> Value:
-    return emit(LogicalOrOp, [x1, x2])
+logical_or = builder(LogicalOrOp.emit)
 
 
 @relax_op
@@ -110,8 +107,7 @@ class LogicalXorOp(BinaryOp, PredicateOp):
         return x1.astype("bool") ^ x2.astype("bool")
 
 
-def logical_xor(x1: Operand, x2: Operand) -> Value:
-    return emit(LogicalXorOp, [x1, x2])
+logical_xor = builder(LogicalXorOp.emit)
 
 
 @relax_op
@@ -131,8 +127,7 @@ class BitwiseNotOp(UnaryOp):
         return ~x
 
 
-def bitwise_not(x: Operand) -> Value:
-    return emit(BitwiseNotOp, [x])
+bitwise_not = builder(BitwiseNotOp.emit)
 
 
 @relax_op
@@ -149,8 +144,7 @@ class BitwiseAndOp(BinaryOp):
     numpy = staticmethod(np.bitwise_and)
 
 
-def bitwise_and(x1: Operand, x2: Operand) -> Value:
-    return emit(BitwiseAndOp, [x1, x2])
+bitwise_and = builder(BitwiseAndOp.emit)
 
 
 @relax_op
@@ -167,8 +161,7 @@ class BitwiseOrOp(BinaryOp):
     numpy = staticmethod(np.bitwise_or)
 
 
-def bitwise_or(x1: Operand, x2: Operand) -> Value:
-    return emit(BitwiseOrOp, [x1, x2])
+bitwise_or = builder(BitwiseOrOp.emit)
 
 
 @relax_op
@@ -185,8 +178,7 @@ class BitwiseXorOp(BinaryOp):
     numpy = staticmethod(np.bitwise_xor)
 
 
-def bitwise_xor(x1: Operand, x2: Operand) -> Value:
-    return emit(BitwiseXorOp, [x1, x2])
+bitwise_xor = builder(BitwiseXorOp.emit)
 
 
 @relax_op
@@ -203,8 +195,7 @@ class LeftShiftOp(BinaryOp):
     numpy = staticmethod(np.left_shift)
 
 
-def left_shift(x1: Operand, x2: Operand) -> Value:
-    return emit(LeftShiftOp, [x1, x2])
+left_shift = builder(LeftShiftOp.emit)
 
 
 @relax_op
@@ -222,5 +213,4 @@ class RightShiftOp(BinaryOp):
     numpy = staticmethod(np.right_shift)
 
 
-def right_shift(x1: Operand, x2: Operand) -> Value:
-    return emit(RightShiftOp, [x1, x2])
+right_shift = builder(RightShiftOp.emit)

@@ -24,7 +24,7 @@ __all__ = ["EyeLikeOp", "EyeOp", "TrilOp", "TriuOp", "eye", "eye_like", "tril", 
 
 
 def _bounded(k: int) -> int:
-    """The same diagonal, or one that is as far outside the matrix and does not overflow."""
+    """Limits `k` so that index arithmetic cannot overflow. The result of the op is the same."""
     return max(-FAR, min(k, FAR))
 
 

@@ -12,7 +12,7 @@ _Item = TypeVar("_Item")
 _Other = TypeVar("_Other")
 
 FAR = 1 << 49
-"""Past the end of every axis that can be run, yet safe to add to an index."""
+"""A number larger than any axis, but small enough to add to an index without overflow."""
 
 
 def splice(items: Sequence[_Item], axis: int, *new: _Other) -> list[_Item | _Other]:
@@ -27,7 +27,7 @@ def without(items: Sequence[_Item], axes: Collection[int]) -> list[_Item]:
 def reduced(
     items: Sequence[_Item], axes: Collection[int], keepdims: bool, filler: _Other
 ) -> list[_Item | _Other]:
-    """What a reduction over `axes` leaves of `items`. With `keepdims`, `filler` marks those."""
+    """`items` without those at `axes`, or with `filler` in their place if `keepdims` is set."""
     kept = [filler if axis in axes else item for axis, item in enumerate(items)]
     return kept if keepdims else without(kept, axes)
 
@@ -100,8 +100,13 @@ def clamp(index: te.Scalar, low: te.Scalar, high: te.Scalar) -> te.Expr:
     return te.maximum(te.minimum(index, high), low)
 
 
+def clamp_index(index: te.Scalar, size: te.Extent) -> te.Expr:
+    """The nearest index into an axis of that size."""
+    return clamp(index, 0, size - 1)
+
+
 def count_leading(size: te.Extent, holds: Callable[[te.Expr], te.Expr]) -> te.Expr:
-    """How many of the positions below `size` satisfy `holds`, given that those come first.
+    """How many of the positions below `size` satisfy `holds`, which must be a prefix.
 
     It is a binary search with no branch, whose number of steps depends only on `size`.
     """
@@ -109,7 +114,7 @@ def count_leading(size: te.Extent, holds: Callable[[te.Expr], te.Expr]) -> te.Ex
     def step(found: Sequence[te.Expr], level: te.Expr) -> list[te.Expr]:
         half = ((size >> level) + 1) >> 1
         advances = holds(found[0] + half - 1)
-        if not isinstance(size, int):  # there are then more steps than halves
+        if not isinstance(size, int):  # an open size runs extra steps, which must not read
             advances = te.if_then_else(half > 0, advances, False)
         return [found[0] + te.select(advances, half, 0)]
 

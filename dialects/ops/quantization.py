@@ -1,4 +1,4 @@
-"""Between floats and the integers that stand for them."""
+"""Quantization of floats to integers, and its inverse."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -22,7 +22,7 @@ from .numerics import round_array, working_dtype
 __all__ = ["DequantizeOp", "QuantizeOp", "dequantize", "quantize"]
 
 _SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
-"""Those whose sums and differences are exact in float32."""
+"""The integer dtypes whose sums and differences are exact in float32."""
 
 
 class QuantizationOp(RelaxOp):
@@ -34,7 +34,7 @@ class QuantizationOp(RelaxOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST
     KINDS: ClassVar[tuple[str, str]]
-    """Of the data, and of the result."""
+    """The dtypes allowed for the data, and those allowed for the result."""
 
     @classmethod
     def scalar(cls, x: te.Expr, scale: te.Expr, zero_point: te.Expr, dtype: str) -> te.Expr:

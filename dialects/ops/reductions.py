@@ -19,6 +19,7 @@ from ..rules.registry import OpPattern
 from ..te import arithmetic
 from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_not_empty
+from .families import builder
 from .numerics import summand, widen_array
 from .positions import converted, count, mapped, reduced
 
@@ -98,6 +99,10 @@ class ReductionOp(RelaxOp):
     NEEDS_ELEMENTS: ClassVar[bool] = False
 
     @classmethod
+    def emit(cls, x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
+        return emit(cls, [x], axis=axis, keepdims=keepdims)
+
+    @classmethod
     def combine(cls, over: Reduction, x: te.Tensor) -> te.Tensor:
         """The result, in any dtype that is wide enough."""
         raise NotImplementedError
@@ -162,8 +167,7 @@ class SumOp(ReductionOp):
         return np.sum(x, axis, "float64" if x.dtype.kind == "f" else x.dtype, keepdims=keepdims)
 
 
-def sum(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(SumOp, [x], axis=axis, keepdims=keepdims)
+sum = builder(SumOp.emit)
 
 
 @relax_op
@@ -185,8 +189,7 @@ class ProdOp(ReductionOp):
         return np.prod(x, axis, x.dtype, keepdims=keepdims)
 
 
-def prod(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(ProdOp, [x], axis=axis, keepdims=keepdims)
+prod = builder(ProdOp.emit)
 
 
 @relax_op
@@ -209,8 +212,7 @@ class MaxOp(ReductionOp):
         return np.max(x, axis, keepdims=keepdims)
 
 
-def max(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(MaxOp, [x], axis=axis, keepdims=keepdims)
+max = builder(MaxOp.emit)
 
 
 @relax_op
@@ -233,8 +235,7 @@ class MinOp(ReductionOp):
         return np.min(x, axis, keepdims=keepdims)
 
 
-def min(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(MinOp, [x], axis=axis, keepdims=keepdims)
+min = builder(MinOp.emit)
 
 
 @relax_op
@@ -263,8 +264,7 @@ class MeanOp(ReductionOp):
         return (total - np.fmod(total, terms)) // terms
 
 
-def mean(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(MeanOp, [x], axis=axis, keepdims=keepdims)
+mean = builder(MeanOp.emit)
 
 
 @relax_op
@@ -287,8 +287,7 @@ class VarianceOp(ReductionOp):
         return _variance(x, axis, keepdims)
 
 
-def variance(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(VarianceOp, [x], axis=axis, keepdims=keepdims)
+variance = builder(VarianceOp.emit)
 
 
 @relax_op
@@ -311,5 +310,4 @@ class StdOp(ReductionOp):
         return np.sqrt(_variance(x, axis, keepdims))
 
 
-def std(x: Operand, axis: _AxisList = None, keepdims: bool = False) -> Value:
-    return emit(StdOp, [x], axis=axis, keepdims=keepdims)
+std = builder(StdOp.emit)

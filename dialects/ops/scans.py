@@ -1,5 +1,6 @@
 """Running sums and products."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,9 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import bool_prop, dtype_prop, int_prop
 from ..rules.registry import OpPattern
+from ..te import arithmetic
 from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .families import builder
 from .numerics import convert_array, widen, widen_array
 from .positions import along_axis, converted, shape_along, splice, tensor_along
 
@@ -30,10 +33,13 @@ class ScanOp(RelaxOp):
     PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
     UFUNC: ClassVar[np.ufunc]
     NEUTRAL: ClassVar[int]
+    COMBINE: ClassVar[Callable[[te.Expr, te.Expr], te.Expr]]
 
-    @staticmethod
-    def combine(so_far: te.Expr, term: te.Expr) -> te.Expr:
-        raise NotImplementedError
+    @classmethod
+    def emit(
+        cls, data: Operand, axis: int | None = None, dtype: Any = None, exclusive: bool = False
+    ) -> Value:
+        return emit(cls, [data], axis=axis, dtype=dtype, exclusive=exclusive)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -51,7 +57,7 @@ class ScanOp(RelaxOp):
 
         def write(current: te.Tensor, *i: te.Expr) -> tuple[list[te.Expr], te.Expr]:
             following = splice(i, axis, i[axis] + 1)
-            return following, cls.combine(current[i], current[following])
+            return following, cls.COMBINE(current[i], current[following])
 
         steps = splice(data.shape, axis, te.maximum(data.shape[axis] - 1, 0))
         totals = te.update(te.compute(data.shape, term), steps, write)
@@ -85,16 +91,10 @@ class CumsumOp(ScanOp):
     name = "relax.cumsum"
     UFUNC: ClassVar[np.ufunc] = np.add
     NEUTRAL: ClassVar[int] = 0
-
-    @staticmethod
-    def combine(so_far: te.Expr, term: te.Expr) -> te.Expr:
-        return so_far + term
+    COMBINE: ClassVar[Callable[[te.Expr, te.Expr], te.Expr]] = arithmetic.add
 
 
-def cumsum(
-    data: Operand, axis: int | None = None, dtype: Any = None, exclusive: bool = False
-) -> Value:
-    return emit(CumsumOp, [data], axis=axis, dtype=dtype, exclusive=exclusive)
+cumsum = builder(CumsumOp.emit)
 
 
 @relax_op
@@ -112,13 +112,7 @@ class CumprodOp(ScanOp):
     name = "relax.cumprod"
     UFUNC: ClassVar[np.ufunc] = np.multiply
     NEUTRAL: ClassVar[int] = 1
-
-    @staticmethod
-    def combine(so_far: te.Expr, term: te.Expr) -> te.Expr:
-        return so_far * term
+    COMBINE: ClassVar[Callable[[te.Expr, te.Expr], te.Expr]] = arithmetic.multiply
 
 
-def cumprod(
-    data: Operand, axis: int | None = None, dtype: Any = None, exclusive: bool = False
-) -> Value:
-    return emit(CumprodOp, [data], axis=axis, dtype=dtype, exclusive=exclusive)
+cumprod = builder(CumprodOp.emit)

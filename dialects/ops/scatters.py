@@ -26,7 +26,7 @@ from .index_tensors import (
     from_end,
     index_operand,
 )
-from .positions import clamp, count, splice
+from .positions import clamp_index, count, splice
 
 __all__ = ["ScatterElementsOp", "ScatterNDOp", "scatter_elements", "scatter_nd"]
 
@@ -81,13 +81,13 @@ class ScatterOp(RelaxOp):
         def write(current: te.Tensor, *point: te.Expr) -> tuple[list[te.Expr], te.Expr]:
             bounded = list(zip(cls.target(tensors, attrs, point[1:]), data.shape))
             is_inside = te.all(*((index >= 0) & (index < size) for index, size in bounded))
-            at = [clamp(index, 0, size - 1) for index, size in bounded]
+            at = [clamp_index(index, size) for index, size in bounded]
             value = updates[point[1:]]
             if attrs.reduction != "update":
                 value = _REDUCTIONS[attrs.reduction][0](current[at], value)
             return at, te.select(is_inside, value, current[at])
 
-        # A skipped write stores what is there already, so empty data needs a loop that never runs.
+        # A skipped write still reads and stores an element, so empty data must run no steps.
         return te.update(data, [te.minimum(count(data.shape), 1), *updates.shape], write)
 
     @classmethod

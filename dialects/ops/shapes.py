@@ -95,7 +95,7 @@ def reshape(x: Operand, shape: Sequence[int | Size]) -> Value:
 
 
 def _spell_out(x: Value, shape: list[int | Size]) -> list[int | Size]:
-    """`shape` with the sizes that its 0 and -1 stand for."""
+    """Replaces each 0 and -1 in `shape` with the size that it stands for."""
     if None in as_shape([1 if isinstance(size, Size) or size == -1 else size for size in shape]):
         return shape  # for `emit` to refuse
     copied = [axis for axis, size in enumerate(shape[: x.ndim]) if size == 0]

@@ -1,4 +1,4 @@
-"""Sorting, as a stable merge sort in which every element of a pass is found by itself.
+"""Sorting, as a stable merge sort that computes each element of a pass independently.
 
 A pass merges neighbouring runs. The element at one position of a merged run follows from how many
 of the elements before it come from the left run, which a binary search finds. That is
@@ -24,7 +24,7 @@ from .checks import check_choice, check_holds_index
 from .numerics import sorts_before
 from .positions import (
     along_axis,
-    clamp,
+    clamp_index,
     converted,
     count_leading,
     shape_along,
@@ -61,8 +61,8 @@ def _merge_runs(
         middle, end = te.minimum(start + width, size), te.minimum(start + 2 * width, size)
 
         def is_left_first(left: te.Expr, right: te.Expr) -> te.Expr:
-            """A run that is used up loses, and a tie goes to the left."""
-            a, b = (keys[splice(i, axis, clamp(at, 0, size - 1))] for at in (left, right))
+            """Compares the heads of two runs. An exhausted run loses, and the left wins ties."""
+            a, b = (keys[splice(i, axis, clamp_index(at, size))] for at in (left, right))
             overtakes = sorts_before(a, b) if descending else sorts_before(b, a)
             return (left < middle) & ((right >= end) | ~overtakes)
 

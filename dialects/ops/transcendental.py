@@ -6,9 +6,9 @@ import numpy as np
 
 from .. import te
 from ..core.types import Array
-from ..rules.builder import Operand, Value, emit
 from .base import relax_op
 from .broadcasting import FloatUnaryOp
+from .families import builder
 
 __all__ = [
     "AcosOp",
@@ -63,8 +63,7 @@ class ExpOp(FloatUnaryOp):
     numpy = staticmethod(np.exp)
 
 
-def exp(x: Operand) -> Value:
-    return emit(ExpOp, [x])
+exp = builder(ExpOp.emit)
 
 
 @relax_op
@@ -80,8 +79,7 @@ class LogOp(FloatUnaryOp):
     numpy = staticmethod(np.log)
 
 
-def log(x: Operand) -> Value:
-    return emit(LogOp, [x])
+log = builder(LogOp.emit)
 
 
 @relax_op
@@ -97,8 +95,7 @@ class SqrtOp(FloatUnaryOp):
     numpy = staticmethod(np.sqrt)
 
 
-def sqrt(x: Operand) -> Value:
-    return emit(SqrtOp, [x])
+sqrt = builder(SqrtOp.emit)
 
 
 @relax_op
@@ -117,8 +114,7 @@ class RsqrtOp(FloatUnaryOp):
         return 1 / np.sqrt(x)
 
 
-def rsqrt(x: Operand) -> Value:
-    return emit(RsqrtOp, [x])
+rsqrt = builder(RsqrtOp.emit)
 
 
 @relax_op
@@ -137,8 +133,7 @@ class SigmoidOp(FloatUnaryOp):
         return np.exp(-np.logaddexp(0, -x))
 
 
-def sigmoid(x: Operand) -> Value:
-    return emit(SigmoidOp, [x])
+sigmoid = builder(SigmoidOp.emit)
 
 
 @relax_op
@@ -154,8 +149,7 @@ class ErfOp(FloatUnaryOp):
     numpy = staticmethod(np.vectorize(math.erf, otypes=[float]))
 
 
-def erf(x: Operand) -> Value:
-    return emit(ErfOp, [x])
+erf = builder(ErfOp.emit)
 
 
 @relax_op
@@ -171,8 +165,7 @@ class SinOp(FloatUnaryOp):
     numpy = staticmethod(np.sin)
 
 
-def sin(x: Operand) -> Value:
-    return emit(SinOp, [x])
+sin = builder(SinOp.emit)
 
 
 @relax_op
@@ -188,8 +181,7 @@ class CosOp(FloatUnaryOp):
     numpy = staticmethod(np.cos)
 
 
-def cos(x: Operand) -> Value:
-    return emit(CosOp, [x])
+cos = builder(CosOp.emit)
 
 
 @relax_op
@@ -205,8 +197,7 @@ class TanOp(FloatUnaryOp):
     numpy = staticmethod(np.tan)
 
 
-def tan(x: Operand) -> Value:
-    return emit(TanOp, [x])
+tan = builder(TanOp.emit)
 
 
 @relax_op
@@ -222,8 +213,7 @@ class AsinOp(FloatUnaryOp):
     numpy = staticmethod(np.arcsin)
 
 
-def asin(x: Operand) -> Value:
-    return emit(AsinOp, [x])
+asin = builder(AsinOp.emit)
 
 
 @relax_op
@@ -239,8 +229,7 @@ class AcosOp(FloatUnaryOp):
     numpy = staticmethod(np.arccos)
 
 
-def acos(x: Operand) -> Value:
-    return emit(AcosOp, [x])
+acos = builder(AcosOp.emit)
 
 
 @relax_op
@@ -256,8 +245,7 @@ class AtanOp(FloatUnaryOp):
     numpy = staticmethod(np.arctan)
 
 
-def atan(x: Operand) -> Value:
-    return emit(AtanOp, [x])
+atan = builder(AtanOp.emit)
 
 
 @relax_op
@@ -273,8 +261,7 @@ class SinhOp(FloatUnaryOp):
     numpy = staticmethod(np.sinh)
 
 
-def sinh(x: Operand) -> Value:
-    return emit(SinhOp, [x])
+sinh = builder(SinhOp.emit)
 
 
 @relax_op
@@ -290,8 +277,7 @@ class CoshOp(FloatUnaryOp):
     numpy = staticmethod(np.cosh)
 
 
-def cosh(x: Operand) -> Value:
-    return emit(CoshOp, [x])
+cosh = builder(CoshOp.emit)
 
 
 @relax_op
@@ -307,8 +293,7 @@ class TanhOp(FloatUnaryOp):
     numpy = staticmethod(np.tanh)
 
 
-def tanh(x: Operand) -> Value:
-    return emit(TanhOp, [x])
+tanh = builder(TanhOp.emit)
 
 
 @relax_op
@@ -324,8 +309,7 @@ class AsinhOp(FloatUnaryOp):
     numpy = staticmethod(np.arcsinh)
 
 
-def asinh(x: Operand) -> Value:
-    return emit(AsinhOp, [x])
+asinh = builder(AsinhOp.emit)
 
 
 @relax_op
@@ -341,8 +325,7 @@ class AcoshOp(FloatUnaryOp):
     numpy = staticmethod(np.arccosh)
 
 
-def acosh(x: Operand) -> Value:
-    return emit(AcoshOp, [x])
+acosh = builder(AcoshOp.emit)
 
 
 @relax_op
@@ -358,5 +341,4 @@ class AtanhOp(FloatUnaryOp):
     numpy = staticmethod(np.arctanh)
 
 
-def atanh(x: Operand) -> Value:
-    return emit(AtanhOp, [x])
+atanh = builder(AtanhOp.emit)

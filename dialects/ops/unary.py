@@ -14,6 +14,7 @@ from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, number_prop
 from .base import Arrays, Types, relax_op
 from .broadcasting import UnaryOp
+from .families import builder
 from .numerics import convert_array
 
 __all__ = [
@@ -53,8 +54,7 @@ class AbsOp(UnaryOp):
     numpy = staticmethod(np.abs)
 
 
-def abs(x: Operand) -> Value:
-    return emit(AbsOp, [x])
+abs = builder(AbsOp.emit)
 
 
 @relax_op
@@ -74,8 +74,7 @@ class NegativeOp(UnaryOp):
         return -x
 
 
-def negative(x: Operand) -> Value:
-    return emit(NegativeOp, [x])
+negative = builder(NegativeOp.emit)
 
 
 @relax_op
@@ -95,8 +94,7 @@ class SignOp(UnaryOp):
         return te.select(te.isnan(x), x, te.cast(x > 0, x.dtype) - te.cast(x < 0, x.dtype))
 
 
-def sign(x: Operand) -> Value:
-    return emit(SignOp, [x])
+sign = builder(SignOp.emit)
 
 
 @relax_op
@@ -115,8 +113,7 @@ class SquareOp(UnaryOp):
         return x * x
 
 
-def square(x: Operand) -> Value:
-    return emit(SquareOp, [x])
+square = builder(SquareOp.emit)
 
 
 class RoundingOp(UnaryOp):
@@ -139,8 +136,7 @@ class CeilOp(RoundingOp):
     numpy = staticmethod(np.ceil)
 
 
-def ceil(x: Operand) -> Value:
-    return emit(CeilOp, [x])
+ceil = builder(CeilOp.emit)
 
 
 @relax_op
@@ -156,8 +152,7 @@ class FloorOp(RoundingOp):
     numpy = staticmethod(np.floor)
 
 
-def floor(x: Operand) -> Value:
-    return emit(FloorOp, [x])
+floor = builder(FloorOp.emit)
 
 
 @relax_op
@@ -173,8 +168,7 @@ class RoundOp(RoundingOp):
     numpy = staticmethod(np.rint)
 
 
-def round(x: Operand) -> Value:
-    return emit(RoundOp, [x])
+round = builder(RoundOp.emit)
 
 
 @relax_op
@@ -190,8 +184,7 @@ class TruncOp(RoundingOp):
     numpy = staticmethod(np.trunc)
 
 
-def trunc(x: Operand) -> Value:
-    return emit(TruncOp, [x])
+trunc = builder(TruncOp.emit)
 
 
 @relax_op

@@ -12,11 +12,13 @@ from .arithmetic import (
     maximum,
     minimum,
     power,
-    select,
     truncdiv,
     truncmod,
 )
-from .expr import Expr, Extent, Scalar, Tensor, const
+from .arithmetic import select as select
+from .expr import Expr, Tensor, const
+from .expr import Extent as Extent
+from .expr import Scalar as Scalar
 from .functions import (
     abs,
     acos,
@@ -55,13 +57,14 @@ from .functions import (
     tanh,
     trunc,
 )
-from .reduce import comm_reducer, fold, max, min, prod, reduce_axis, sum
-from .tensor import compute, update
+from .reduce import comm_reducer, max, min, prod, reduce_axis, sum
+from .reduce import fold as fold
+from .tensor import compute
+from .tensor import update as update
 
+# These are the public names, which `xdsl_relax.te` exports. The others are for built-in ops.
 __all__ = [
     "Expr",
-    "Extent",
-    "Scalar",
     "Tensor",
     "abs",
     "acos",
@@ -87,7 +90,6 @@ __all__ = [
     "floor",
     "floordiv",
     "floormod",
-    "fold",
     "if_then_else",
     "isfinite",
     "isinf",
@@ -107,7 +109,6 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
-    "select",
     "sigmoid",
     "sin",
     "sinh",
@@ -118,5 +119,4 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
-    "update",
 ]

@@ -11,6 +11,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import ints_prop, str_prop
 from ..base import Tensors, relax_op
+from ..families import OP_DEFAULT, builder
 from .images import Image, Point, Sizes
 from .pooling import PoolOp, mean_array, mean_of, summand_array, summing_dtype
 from .windows import Ints, Loops, per_axis, spelled_out
@@ -27,6 +28,18 @@ __all__ = [
 
 class AdaptiveAvgPoolOp(PoolOp):
     output_size = ints_prop(None)
+
+    @classmethod
+    def emit(
+        cls,
+        data: Operand,
+        output_size: Ints | None = None,
+        layout: Layout | str = OP_DEFAULT,
+        out_layout: Layout | str | None = None,
+    ) -> Value:
+        lists = {} if output_size is None else {"output_size": output_size}
+        spelled = spelled_out(cls.name, len(cls.SPATIAL), **lists)
+        return emit(cls, [data], layout=layout, out_layout=out_layout, **spelled)
 
     @classmethod
     def result_sizes(cls, sizes: Sizes, attrs: Attrs) -> Sizes:
@@ -121,39 +134,6 @@ class AdaptiveAvgPool3DOp(AdaptiveAvgPoolOp):
     SPATIAL: ClassVar[str] = "DHW"
 
 
-def _emit(
-    op: type[AdaptiveAvgPoolOp],
-    data: Operand,
-    size: Ints | None,
-    layout: Layout | str,
-    out_layout: Layout | str | None,
-) -> Value:
-    spelled = {} if size is None else spelled_out(op.name, len(op.SPATIAL), output_size=size)
-    return emit(op, [data], layout=layout, out_layout=out_layout, **spelled)
-
-
-def adaptive_avg_pool1d(
-    data: Operand,
-    output_size: Ints | None = None,
-    layout: Layout | str = "NCW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    return _emit(AdaptiveAvgPool1DOp, data, output_size, layout, out_layout)
-
-
-def adaptive_avg_pool2d(
-    data: Operand,
-    output_size: Ints | None = None,
-    layout: Layout | str = "NCHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    return _emit(AdaptiveAvgPool2DOp, data, output_size, layout, out_layout)
-
-
-def adaptive_avg_pool3d(
-    data: Operand,
-    output_size: Ints | None = None,
-    layout: Layout | str = "NCDHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    return _emit(AdaptiveAvgPool3DOp, data, output_size, layout, out_layout)
+adaptive_avg_pool1d = builder(AdaptiveAvgPool1DOp.emit)
+adaptive_avg_pool2d = builder(AdaptiveAvgPool2DOp.emit)
+adaptive_avg_pool3d = builder(AdaptiveAvgPool3DOp.emit)

@@ -17,6 +17,7 @@ from ...rules.builder import Operand, Value, emit
 from ...rules.properties import dtype_prop, int_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
 from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..families import OP_DEFAULT, builder
 from ..numerics import accumulator_dtype, product_dtype
 from .images import (
     Image,
@@ -144,6 +145,24 @@ class ConvOp(AnyConvOp):
     WHOLE: ClassVar[str] = "O"
 
     @classmethod
+    def emit(
+        cls,
+        data: Operand,
+        weight: Operand,
+        strides: Ints = OP_DEFAULT,
+        padding: Ints = OP_DEFAULT,
+        dilation: Ints = OP_DEFAULT,
+        groups: int = 1,
+        data_layout: Layout | str = OP_DEFAULT,
+        kernel_layout: Layout | str = OP_DEFAULT,
+        out_layout: Layout | str | None = None,
+        out_dtype: Any = None,
+    ) -> Value:
+        lists = {"strides": strides, "padding": padding, "dilation": dilation}
+        layouts = data_layout, kernel_layout, out_layout
+        return emit_convolution(cls, [data, weight], lists, groups, layouts, out_dtype)
+
+    @classmethod
     def result_sizes(cls, data: Sizes, kernel: Sizes, attrs: Attrs) -> Sizes:
         return slid_sizes(data, cls.windows(kernel, attrs)) | {"C": kernel["O"]}
 
@@ -262,52 +281,6 @@ def emit_convolution(
     return emit(op, operands, groups=groups, out_dtype=out_dtype, **named, **spelled)
 
 
-def conv1d(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-    data_layout: Layout | str = "NCW",
-    kernel_layout: Layout | str = "OIW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {"strides": strides, "padding": padding, "dilation": dilation}
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv1DOp, [data, weight], lists, groups, layouts, out_dtype)
-
-
-def conv2d(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1, 1),
-    groups: int = 1,
-    data_layout: Layout | str = "NCHW",
-    kernel_layout: Layout | str = "OIHW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {"strides": strides, "padding": padding, "dilation": dilation}
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv2DOp, [data, weight], lists, groups, layouts, out_dtype)
-
-
-def conv3d(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    groups: int = 1,
-    data_layout: Layout | str = "NCDHW",
-    kernel_layout: Layout | str = "OIDHW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {"strides": strides, "padding": padding, "dilation": dilation}
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv3DOp, [data, weight], lists, groups, layouts, out_dtype)
+conv1d = builder(Conv1DOp.emit, strides=1, padding=0, dilation=1)
+conv2d = builder(Conv2DOp.emit, padding=(0, 0))
+conv3d = builder(Conv3DOp.emit, padding=(0, 0, 0))

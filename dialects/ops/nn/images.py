@@ -17,7 +17,7 @@ from ...te.expr import as_expr
 from ...te.simplify import simplify
 
 Sizes = dict[str, Any]
-"""The whole size of each axis, by its letter: an integer, `None` in a type, or an expression."""
+"""Each axis's unblocked size, by letter: an integer, `None` for `?`, or a `te` expression."""
 
 Point = Mapping[str, te.Scalar]
 
@@ -57,7 +57,7 @@ def spec_in(layout: Layout, sizes: Sizes, dtype: str) -> TensorSpec:
 
 
 def labels_in(layout: Layout, renamed: Mapping[str, str] | None = None) -> list[Label]:
-    """Each axis's letter, or what that is renamed to; a block is `(label, size)`."""
+    """A label for each axis: its letter after renaming, or `(letter, size)` for a block."""
     names = [(renamed or {}).get(axis.name, axis.name) for axis in layout.axes]
     return [(name, axis.block) if axis.block else name for name, axis in zip(names, layout.axes)]
 

@@ -19,6 +19,7 @@ from ...rules.properties import bool_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
 from ...te.expr import as_extent
 from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..families import OP_DEFAULT, builder
 from ..numerics import working_dtype
 from ..positions import FAR, clamp
 from .images import (
@@ -61,7 +62,7 @@ __all__ = [
 
 
 class PoolOp(RelaxOp):
-    """An op that shrinks the spatial axes of each channel by itself."""
+    """An op that reduces windows of the spatial axes, separately for each channel."""
 
     data = operand_def(TensorType)
     result = result_def(TensorType)
@@ -143,6 +144,24 @@ def _taps_before(w: Window, position: te.Scalar, index: te.Scalar) -> te.Expr:
 
 class SlidingPoolOp(PoolOp):
     ceil_mode = bool_prop(False)
+
+    @classmethod
+    def emit(
+        cls,
+        data: Operand,
+        pool_size: Ints = OP_DEFAULT,
+        strides: Ints = OP_DEFAULT,
+        padding: Ints = OP_DEFAULT,
+        dilation: Ints = OP_DEFAULT,
+        ceil_mode: bool = False,
+        count_include_pad: bool = OP_DEFAULT,
+        layout: Layout | str = OP_DEFAULT,
+        out_layout: Layout | str | None = None,
+    ) -> Value:
+        lists = {"strides": strides, "padding": padding, "dilation": dilation}
+        flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+        spelled = spelled_out(cls.name, len(cls.SPATIAL), pool_size=pool_size, **lists)
+        return emit(cls, [data], layout=layout, out_layout=out_layout, **flags, **spelled)
 
     @classmethod
     def windows(cls, attrs: Attrs) -> list[Window]:
@@ -389,106 +408,9 @@ class AvgPool3DOp(AvgPoolOp):
     SPATIAL: ClassVar[str] = "DHW"
 
 
-def _emit(
-    op: type[SlidingPoolOp],
-    data: Operand,
-    lists: Sequence[Ints],
-    ceil_mode: bool,
-    count_include_pad: bool,
-    layout: Layout | str,
-    out_layout: Layout | str | None,
-) -> Value:
-    named = dict(zip(("pool_size", "strides", "padding", "dilation"), lists))
-    flags = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    spelled = spelled_out(op.name, len(op.SPATIAL), **named)
-    return emit(op, [data], layout=layout, out_layout=out_layout, **flags, **spelled)
-
-
-def max_pool1d(
-    data: Operand,
-    pool_size: Ints = (1,),
-    strides: Ints = (1,),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: Layout | str = "NCW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(MaxPool1DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
-
-
-def max_pool2d(
-    data: Operand,
-    pool_size: Ints = (1, 1),
-    strides: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1, 1),
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: Layout | str = "NCHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(MaxPool2DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
-
-
-def max_pool3d(
-    data: Operand,
-    pool_size: Ints = (1, 1, 1),
-    strides: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: Layout | str = "NCDHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(MaxPool3DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
-
-
-def avg_pool1d(
-    data: Operand,
-    pool_size: Ints = (1,),
-    strides: Ints = (1,),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    layout: Layout | str = "NCW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(AvgPool1DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
-
-
-def avg_pool2d(
-    data: Operand,
-    pool_size: Ints = (1, 1),
-    strides: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1, 1),
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: Layout | str = "NCHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(AvgPool2DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
-
-
-def avg_pool3d(
-    data: Operand,
-    pool_size: Ints = (1, 1, 1),
-    strides: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    layout: Layout | str = "NCDHW",
-    out_layout: Layout | str | None = None,
-) -> Value:
-    lists = pool_size, strides, padding, dilation
-    return _emit(AvgPool3DOp, data, lists, ceil_mode, count_include_pad, layout, out_layout)
+max_pool1d = builder(MaxPool1DOp.emit)
+max_pool2d = builder(MaxPool2DOp.emit, padding=(0, 0))
+max_pool3d = builder(MaxPool3DOp.emit, padding=(0, 0, 0))
+avg_pool1d = builder(AvgPool1DOp.emit)
+avg_pool2d = builder(AvgPool2DOp.emit, padding=(0, 0))
+avg_pool3d = builder(AvgPool3DOp.emit, padding=(0, 0, 0))

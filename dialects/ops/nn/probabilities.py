@@ -20,7 +20,7 @@ from ..numerics import working_dtype
 __all__ = ["LogSoftmaxOp", "SoftmaxOp", "log_softmax", "softmax"]
 
 Element = Callable[[Sequence[te.Scalar]], te.Expr]
-"""Gives an element of a tensor, which need not be a stage, from its indices."""
+"""A function from indices to an element. Unlike a stage, it is never stored."""
 
 
 def reduce_along(
@@ -118,7 +118,7 @@ class LogSoftmaxOp(AnySoftmaxOp):
         def along(term: Callable[[te.Expr], te.Expr], name: str) -> Element:
             return reduce_along(te.sum, lambda i: term(shifted(i)), x.shape, [axis], name)
 
-        # The peak's term, 1, is left out of the sum, where it would round the small ones away.
+        # The maximum's term is 1. Adding it to the sum would round the small terms away.
         small = along(lambda each: te.select(each == 0, 0, te.exp(each)), "sum")
         peaks = along(lambda each: te.cast(each == 0, each.dtype), "peaks")
         offset = te.compute(

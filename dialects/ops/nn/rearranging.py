@@ -18,7 +18,7 @@ from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
 from ...te.expr import as_expr
 from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
-from ..positions import clamp
+from ..positions import clamp_index
 
 __all__ = ["PadOp", "PixelShuffleOp", "pad", "pixel_shuffle"]
 
@@ -72,7 +72,7 @@ class PadOp(RelaxOp):
             source = [index - before for index, (before, _) in zip(indices, pairs)]
             fill = attrs.pad_value
             if attrs.pad_mode != "constant":
-                fill = 0  # for a `?` axis that turns out empty
+                fill = 0  # used only if a `?` axis is empty at run time
                 for axis in padded:
                     source[axis] = _fold_inside(source[axis], data.shape[axis], attrs.pad_mode)
                 inside = [as_expr(data.shape[axis]) > 0 for axis in padded]
@@ -105,7 +105,7 @@ def _pairs(attrs: Attrs) -> list[tuple[int, int]]:
 
 def _fold_inside(index: te.Expr, size: te.Extent, mode: str) -> te.Expr:
     if mode == "replicate":
-        return clamp(index, 0, size - 1)
+        return clamp_index(index, size)
     if mode == "circular":
         return index % size
     period = 2 * (size - 1)

@@ -105,7 +105,7 @@ class AttentionOp(RelaxOp):
 
         def mix(b: te.Expr, q: te.Expr, h: te.Expr, f: te.Expr) -> te.Expr:
             mixed = te.sum(powers[b, h, q, j] * value([b, j, h // run, f]), j)
-            # The peak's own term is 1, so the total is less only if no key is seen.
+            # The maximum contributes 1, so the total is below 1 only if every key is masked.
             return (mixed / te.maximum(total([b, h, q, 0]), 1)).astype(tensors[0].dtype)
 
         dots = te.compute(shape, dot, "dots")

@@ -21,6 +21,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value
 from ...rules.properties import ints_prop, str_prop
 from ..base import Arrays, Tensors, relax_op
+from ..families import OP_DEFAULT, builder
 from ..numerics import accumulator_dtype
 from .convolution import AnyConvOp, emit_convolution, mix_channels
 from .images import Image, Point, Sizes, from_plain, unblocked
@@ -49,9 +50,9 @@ class _Phases:
     period: int
     skip: int
     first_step: int
-    """The lowest step that lands past the padding."""
+    """The first step that writes an output which the padding does not cut off."""
     lead: int
-    """How many inputs a step looks back."""
+    """How far before its own index a step reads the input."""
 
     @staticmethod
     def of(w: Window) -> "_Phases":
@@ -63,7 +64,7 @@ class _Phases:
         return _Phases(w, period, skip, first_step, (w.size - 1) // period * skip)
 
     def runs(self) -> list[tuple[range, int]]:
-        """The phases that have equally many taps, with that number."""
+        """Groups the phases by their number of taps, as (phases, number) pairs."""
         taps, longer = divmod(self.window.size, self.period)
         runs = [(range(longer), taps + 1), (range(longer, self.period), taps)]
         return [(phases, count) for phases, count in runs if phases and count]
@@ -74,7 +75,7 @@ class _Phases:
         return max(count, 0) if isinstance(count, int) else te.maximum(count, 0)
 
     def locate(self, index: te.Scalar) -> tuple[te.Scalar, te.Scalar, te.Scalar]:
-        """Whether any tap can reach a position of the result; its step; and its phase."""
+        """For an output index: whether any tap can reach it, its step, and its phase."""
         common, position = self.window.stride // self.period, index + self.window.before
         reduced = te.floordiv(position, common)
         phase = reduced * pow(self.skip, -1, self.period) % self.period if self.period > 1 else 0
@@ -84,6 +85,26 @@ class _Phases:
 
 class TransposedConvOp(AnyConvOp):
     WHOLE: ClassVar[str] = "I"
+
+    @classmethod
+    def emit(
+        cls,
+        data: Operand,
+        weight: Operand,
+        strides: Ints = OP_DEFAULT,
+        padding: Ints = OP_DEFAULT,
+        output_padding: Ints = OP_DEFAULT,
+        dilation: Ints = OP_DEFAULT,
+        groups: int = 1,
+        data_layout: Layout | str = OP_DEFAULT,
+        kernel_layout: Layout | str = OP_DEFAULT,
+        out_layout: Layout | str | None = None,
+        out_dtype: Any = None,
+    ) -> Value:
+        lists = {"strides": strides, "padding": padding, "dilation": dilation}
+        lists["output_padding"] = output_padding
+        layouts = data_layout, kernel_layout, out_layout
+        return emit_convolution(cls, [data, weight], lists, groups, layouts, out_dtype)
 
     @classmethod
     def result_sizes(cls, data: Sizes, kernel: Sizes, attrs: Attrs) -> Sizes:
@@ -250,70 +271,8 @@ class Conv3DTransposeOp(TransposedConvOp):
     SPATIAL: ClassVar[str] = "DHW"
 
 
-def conv1d_transpose(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = 1,
-    padding: Ints = 0,
-    output_padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-    data_layout: Layout | str = "NCW",
-    kernel_layout: Layout | str = "IOW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {
-        "strides": strides,
-        "padding": padding,
-        "dilation": dilation,
-        "output_padding": output_padding,
-    }
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv1DTransposeOp, [data, weight], lists, groups, layouts, out_dtype)
-
-
-def conv2d_transpose(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    output_padding: Ints = (0, 0),
-    dilation: Ints = (1, 1),
-    groups: int = 1,
-    data_layout: Layout | str = "NCHW",
-    kernel_layout: Layout | str = "IOHW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {
-        "strides": strides,
-        "padding": padding,
-        "dilation": dilation,
-        "output_padding": output_padding,
-    }
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv2DTransposeOp, [data, weight], lists, groups, layouts, out_dtype)
-
-
-def conv3d_transpose(
-    data: Operand,
-    weight: Operand,
-    strides: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    output_padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    groups: int = 1,
-    data_layout: Layout | str = "NCDHW",
-    kernel_layout: Layout | str = "IODHW",
-    out_layout: Layout | str | None = None,
-    out_dtype: Any = None,
-) -> Value:
-    lists = {
-        "strides": strides,
-        "padding": padding,
-        "dilation": dilation,
-        "output_padding": output_padding,
-    }
-    layouts = data_layout, kernel_layout, out_layout
-    return emit_convolution(Conv3DTransposeOp, [data, weight], lists, groups, layouts, out_dtype)
+conv1d_transpose = builder(
+    Conv1DTransposeOp.emit, strides=1, padding=0, output_padding=0, dilation=1
+)
+conv2d_transpose = builder(Conv2DTransposeOp.emit, padding=(0, 0))
+conv3d_transpose = builder(Conv3DTransposeOp.emit, padding=(0, 0, 0))

@@ -49,7 +49,7 @@ def _as_list(name: str, value: Any, least: int) -> tuple[int, ...]:
 
 
 def spelled_out(op_name: str, rank: int, **attrs: Any) -> dict[str, tuple[int, ...]]:
-    """A builder's lists in their long form, so that equal ops have equal properties."""
+    """Expands a builder's lists to full length, so that equal ops have equal properties."""
     try:
         return {
             name: both_sides(value, rank)
@@ -63,7 +63,7 @@ def spelled_out(op_name: str, rank: int, **attrs: Any) -> dict[str, tuple[int, .
 
 @dataclass(frozen=True)
 class Window:
-    """How a window moves along one axis. Its `size` is of the kind that `Sizes` holds."""
+    """How a window moves along one axis. `size` may be an integer, `None` or an expression."""
 
     axis: str
     size: Any
@@ -78,7 +78,7 @@ class Window:
         return (self.size - 1) * self.dilation + 1
 
     def positions(self, length: Any) -> Any:
-        """How many places the window takes along an axis of that length."""
+        """The number of window positions along an axis of that length."""
         if length is None or self.size is None:
             return None
         room = length + self.before + self.after - self.span
@@ -149,7 +149,7 @@ def slid_sizes(sizes: Sizes, windows: Sequence[Window]) -> Sizes:
 
 
 def shifted(image: Image, offsets: Mapping[str, int], lengths: Sizes, fill: te.Scalar) -> Image:
-    """A stage that holds `image` from `offsets` on, within axes of `lengths`, among `fill`."""
+    """A stage of sizes `lengths` that holds `image` at `offsets`, and `fill` elsewhere."""
     sizes = image.sizes
 
     def element(point: Point) -> te.Expr:
