@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
-from xdsl.dialects.builtin import IndexType
-from xdsl.irdl import VariadicDef, irdl_op_definition
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import VariadicDef, irdl_op_definition, result_def
 from xdsl.utils.exceptions import VerifyException
 
 from .. import te
@@ -64,6 +64,12 @@ class RelaxOp(RegisteredOp):
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Any:
         """The results by NumPy, sharing nothing with `formula`. They are cast to their dtype."""
         raise NotImplementedError
+
+
+class SingleResultOp(RelaxOp):
+    """An op whose only result is the tensor `result`."""
+
+    result = result_def(TensorType)
 
 
 _Op = TypeVar("_Op", bound=RelaxOp)

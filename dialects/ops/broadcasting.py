@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.types import TensorSpec, broadcast_shapes, check_kind, same_dtype
@@ -14,7 +14,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.registry import OpPattern
 from ..te.expr import same_extent
-from .base import Arrays, RelaxOp, Tensors, Types
+from .base import Arrays, SingleResultOp, Tensors, Types
 from .numerics import widen, widen_array
 
 
@@ -44,14 +44,12 @@ def broadcast_indices(
     ]
 
 
-class ElementwiseOp(RelaxOp):
+class ElementwiseOp(SingleResultOp):
     """An op whose operands broadcast, and whose formula is one of scalars.
 
     A subclass gives that function twice: as `element`, on `te` scalars, and as `numpy`, on arrays.
     Both take the operands, with float16 widened to float32, and then the properties by name.
     """
-
-    result = result_def(TensorType)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST
     KINDS: ClassVar[str] = "biuf"

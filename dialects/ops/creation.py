@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType, TensorType
-from xdsl.irdl import operand_def, result_def, var_operand_def
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -16,7 +16,7 @@ from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Size, Value, as_value, emit
 from ..rules.properties import dtype_prop, int_prop, number_prop
 from ..rules.registry import OpPattern, blame
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least, normalize_new_axis, operand_of
 from .numerics import convert_array
 from .positions import without
@@ -41,13 +41,11 @@ __all__ = [
 ]
 
 
-class FillOp(RelaxOp):
+class FillOp(SingleResultOp):
     """A tensor of one value: the operand `fill_value`, or else `VALUE`.
 
     Its shape is that of the result type, or else that of the operand `x`.
     """
-
-    result = result_def(TensorType)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.ELEMWISE
     VALUE: ClassVar[int | None] = None
@@ -211,7 +209,7 @@ def zeros_like(x: Operand, dtype: Any = None) -> Value:
 
 
 @relax_op
-class ArangeOp(RelaxOp):
+class ArangeOp(SingleResultOp):
     """The numbers from `start` up to, but without, `end`, that are `step` apart.
 
     Given one bound, the builder starts from 0. By default the result is int64 if all three are
@@ -222,7 +220,6 @@ class ArangeOp(RelaxOp):
     """
 
     name = "relax.arange"
-    result = result_def(TensorType)
     start = number_prop(0)
     end = number_prop()
     step = number_prop(1)
@@ -270,7 +267,7 @@ def arange(start: float, end: float | None = None, step: float = 1, dtype: Any =
 
 
 @relax_op
-class OneHotOp(RelaxOp):
+class OneHotOp(SingleResultOp):
     """Adds `axis`, of size `depth`, that holds `on_value` at each index and `off_value` elsewhere.
 
     An index that is negative or past `depth` turns nothing on. The result is float32 if a value is
@@ -282,7 +279,6 @@ class OneHotOp(RelaxOp):
 
     name = "relax.one_hot"
     indices = operand_def(TensorType)
-    result = result_def(TensorType)
     on_value = number_prop()
     off_value = number_prop()
     depth = int_prop()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -27,7 +27,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import int_prop, str_prop
 from ..te.expr import as_expr
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least, check_choice
 from .index_tensors import (
     array_from_end,
@@ -64,7 +64,7 @@ def _gathered_type(data: TensorSpec, indexed: Shape, shape: Sequence[int | None]
 
 
 @relax_op
-class TakeOp(RelaxOp):
+class TakeOp(SingleResultOp):
     """The slices of `x` at the integer `indices` along `axis`, or in the flattened input.
 
     The axes of `indices` take the place of `axis`. `mode` says what an index out of range reads:
@@ -81,7 +81,6 @@ class TakeOp(RelaxOp):
     name = "relax.take"
     x = operand_def(TensorType)
     indices = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(None)
     mode = str_prop("fast")
 
@@ -152,7 +151,7 @@ def take(x: Operand, indices: Operand, axis: int | None = None, mode: str = "fas
 
 
 @relax_op
-class GatherElementsOp(RelaxOp):
+class GatherElementsOp(SingleResultOp):
     """For each position of `indices`, the element of `data` there, with that index along `axis`.
 
     Both have one rank, and along other axes `indices` is no longer than `data`. A negative index
@@ -165,7 +164,6 @@ class GatherElementsOp(RelaxOp):
     name = "relax.gather_elements"
     data = operand_def(TensorType)
     indices = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(0)
 
     @classmethod
@@ -201,7 +199,7 @@ def gather_elements(data: Operand, indices: Operand, axis: int = 0) -> Value:
 
 
 @relax_op
-class GatherNDOp(RelaxOp):
+class GatherNDOp(SingleResultOp):
     """The slices of `data` at the index tuples along the last axis of `indices`.
 
     The first `batch_dims` axes of both go together, and a tuple indexes the axes after them.
@@ -214,7 +212,6 @@ class GatherNDOp(RelaxOp):
     name = "relax.gather_nd"
     data = operand_def(TensorType)
     indices = operand_def(TensorType)
-    result = result_def(TensorType)
     batch_dims = int_prop(0)
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -17,7 +17,7 @@ from ..layout.axes import Axes, Named
 from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .nn.images import (
     Image,
@@ -185,7 +185,7 @@ def _sample_last_axis(array: Array, coordinates: Array, attrs: Attrs) -> Array:
 
 
 @relax_op
-class Resize2DOp(RelaxOp):
+class Resize2DOp(SingleResultOp):
     """Resamples the `H` and `W` axes to `size`, with the conventions of ONNX's `Resize`.
 
     `method` is `nearest_neighbor`, `linear` or `cubic`. Pixels past the border repeat it, unless
@@ -211,7 +211,6 @@ class Resize2DOp(RelaxOp):
 
     name = "relax.image.resize2d"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     size = ints_prop()
     roi = floats_prop(None)
     layout = str_prop("NCHW")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import AffineMapAttr, IndexType, TensorType
-from xdsl.irdl import operand_def, prop_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import operand_def, prop_def, traits_def, var_operand_def
 from xdsl.pattern_rewriter import RewritePattern
 from xdsl.traits import HasCanonicalizationPatternsTrait
 
@@ -19,7 +19,7 @@ from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Size, Value, as_value, emit
 from ..rules.properties import ints_prop, number_prop
 from ..rules.registry import blame
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 
 __all__ = [
     "LayoutRefillOp",
@@ -34,7 +34,7 @@ __all__ = [
 
 
 CANONICALIZATIONS: list[RewritePattern] = []
-"""Canonicalization patterns. They live in `moves`, since they create these ops."""
+"""Canonicalization patterns. `moves` adds them, since they create these ops."""
 
 
 class _Composes(HasCanonicalizationPatternsTrait):
@@ -43,9 +43,8 @@ class _Composes(HasCanonicalizationPatternsTrait):
         return tuple(CANONICALIZATIONS)
 
 
-class MovingOp(RelaxOp):
+class MovingOp(SingleResultOp):
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     traits = traits_def(_Composes())
 
     @classmethod

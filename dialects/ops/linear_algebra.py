@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def, var_operand_def
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -15,7 +15,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, str_prop
 from ..rules.registry import OpPattern
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .broadcasting import broadcast_extents, broadcast_indices
 from .numerics import accumulator_dtype, product_dtype
 
@@ -23,7 +23,7 @@ __all__ = ["EinsumOp", "MatmulOp", "OuterOp", "einsum", "matmul", "outer"]
 
 
 @relax_op
-class MatmulOp(RelaxOp):
+class MatmulOp(SingleResultOp):
     """The matrix product over the last two axes, as NumPy's. The other axes broadcast.
 
     An operand of rank 1 is a vector, whose axis does not appear in the result. With `out_dtype`,
@@ -36,7 +36,6 @@ class MatmulOp(RelaxOp):
     name = "relax.matmul"
     x1 = operand_def(TensorType)
     x2 = operand_def(TensorType)
-    result = result_def(TensorType)
     out_dtype = dtype_prop(None)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OUT_ELEMWISE_FUSABLE
@@ -78,7 +77,7 @@ class MatmulOp(RelaxOp):
 
 
 @relax_op
-class OuterOp(RelaxOp):
+class OuterOp(SingleResultOp):
     """Every product of an element of one vector and an element of another.
 
     >>> run(ops.outer, [1, 2], [1, 10])
@@ -88,7 +87,6 @@ class OuterOp(RelaxOp):
     name = "relax.outer"
     x1 = operand_def(TensorType)
     x2 = operand_def(TensorType)
-    result = result_def(TensorType)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -164,7 +162,7 @@ def _contract(
 
 
 @relax_op
-class EinsumOp(RelaxOp):
+class EinsumOp(SingleResultOp):
     """A sum of products in Einstein's notation, as NumPy's.
 
     Labels that the result lacks are summed over, and one that is repeated within an operand takes
@@ -176,7 +174,6 @@ class EinsumOp(RelaxOp):
 
     name = "relax.einsum"
     tensors = var_operand_def(TensorType)
-    result = result_def(TensorType)
     subscripts = str_prop()
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OUT_ELEMWISE_FUSABLE

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -17,7 +17,7 @@ from ..layout.axes import Axes
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, int_prop
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .positions import FAR
 
 __all__ = ["EyeLikeOp", "EyeOp", "TrilOp", "TriuOp", "eye", "eye_like", "tril", "triu"]
@@ -28,9 +28,8 @@ def _bounded(k: int) -> int:
     return max(-FAR, min(k, FAR))
 
 
-class TriangleOp(RelaxOp):
+class TriangleOp(SingleResultOp):
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     k = int_prop(0)
 
     IS_LOWER: ClassVar[bool]
@@ -102,7 +101,7 @@ def _diagonal(shape: Sequence[te.Extent], k: int, dtype: str) -> te.Tensor:
 
 
 @relax_op
-class EyeOp(RelaxOp):
+class EyeOp(SingleResultOp):
     """A matrix of `n` rows and `m` (or `n`) columns, with ones where `column - row == k`.
 
     >>> run(ops.eye, 2, 3, 1)
@@ -110,7 +109,6 @@ class EyeOp(RelaxOp):
     """
 
     name = "relax.eye"
-    result = result_def(TensorType)
     n = int_prop()
     m = int_prop(None)
     k = int_prop(0)
@@ -142,7 +140,7 @@ def eye(n: int, m: int | None = None, k: int = 0, dtype: Any = "float32") -> Val
 
 
 @relax_op
-class EyeLikeOp(RelaxOp):
+class EyeLikeOp(SingleResultOp):
     """As `eye`, with the shape of the matrix `x`, and by default its dtype.
 
     >>> run(ops.eye_like, [[5, 6], [7, 8]])
@@ -151,7 +149,6 @@ class EyeLikeOp(RelaxOp):
 
     name = "relax.eye_like"
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     k = int_prop(0)
     dtype = dtype_prop(None)
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -15,7 +15,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_value, emit
 from ..rules.properties import dtype_prop, int_prop
 from ..rules.registry import OpPattern
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .broadcasting import broadcast_indices
 from .numerics import round_array, working_dtype
 
@@ -25,11 +25,10 @@ _SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
 """The integer dtypes whose sums and differences are exact in float32."""
 
 
-class QuantizationOp(RelaxOp):
+class QuantizationOp(SingleResultOp):
     data = operand_def(TensorType)
     scale = operand_def(TensorType)
     zero_point = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(-1)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST

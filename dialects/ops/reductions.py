@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.types import Array, TensorSpec, check_kind, kind, normalize_axes
@@ -17,7 +17,7 @@ from ..rules.builder import Operand, Value, emit
 from ..rules.properties import bool_prop, ints_prop
 from ..rules.registry import OpPattern
 from ..te import arithmetic
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_not_empty
 from .families import builder
 from .numerics import summand, widen_array
@@ -86,11 +86,10 @@ class Reduction:
         return self.mean(squared_deviation)
 
 
-class ReductionOp(RelaxOp):
+class ReductionOp(SingleResultOp):
     """Combines the elements along `axis`, or along all axes. `keepdims` leaves those as size 1."""
 
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = ints_prop(None)
     keepdims = bool_prop(False)
 

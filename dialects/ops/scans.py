@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.types import Array, TensorSpec
@@ -15,7 +15,7 @@ from ..rules.builder import Operand, Value, emit
 from ..rules.properties import bool_prop, dtype_prop, int_prop
 from ..rules.registry import OpPattern
 from ..te import arithmetic
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .families import builder
 from .numerics import convert_array, widen, widen_array
 from .positions import along_axis, converted, shape_along, splice, tensor_along
@@ -23,9 +23,8 @@ from .positions import along_axis, converted, shape_along, splice, tensor_along
 __all__ = ["CumprodOp", "CumsumOp", "cumprod", "cumsum"]
 
 
-class ScanOp(RelaxOp):
+class ScanOp(SingleResultOp):
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(None)
     dtype = dtype_prop(None)
     exclusive = bool_prop(False)
@@ -101,7 +100,7 @@ cumsum = builder(CumsumOp.emit)
 class CumprodOp(ScanOp):
     """The product of the elements so far, along `axis` or in the flattened input.
 
-    They are first converted to `dtype`, if given. `exclusive` leaves out the element itself.
+    `dtype` and `exclusive` are as for `cumsum`.
 
     >>> run(ops.cumprod, [2, 3, 4])
     [2, 6, 24]

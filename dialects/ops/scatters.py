@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -16,7 +16,7 @@ from ..rules.builder import Operand, Value, as_values, emit
 from ..rules.properties import int_prop, str_prop
 from ..rules.registry import OpPattern, blame
 from ..te import arithmetic
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .index_tensors import (
     array_from_end,
@@ -39,13 +39,12 @@ _REDUCTIONS: dict[str, tuple[Callable[[te.Expr, te.Expr], te.Expr], np.ufunc]] =
 }
 
 
-class ScatterOp(RelaxOp):
+class ScatterOp(SingleResultOp):
     """A copy of `data`, into which each element of `updates` is written in row-major order."""
 
     data = operand_def(TensorType)
     indices = operand_def(TensorType)
     updates = operand_def(TensorType)
-    result = result_def(TensorType)
     reduction = str_prop("update")
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE

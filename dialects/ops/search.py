@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -16,9 +16,10 @@ from ..rules.builder import Operand, Value, as_value, as_values, emit
 from ..rules.properties import bool_prop, int_prop
 from ..rules.registry import OpPattern, blame
 from ..te.reduce import arg_reduce
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .broadcasting import ElementwiseOp
 from .checks import check_holds_index, check_not_empty
+from .families import builder
 from .numerics import sorts_before
 from .positions import count, count_leading, mapped, reduced, unravel
 
@@ -64,14 +65,17 @@ def where(condition: Operand, x1: Operand, x2: Operand) -> Value:
     return emit(WhereOp, operands)
 
 
-class ArgReductionOp(RelaxOp):
+class ArgReductionOp(SingleResultOp):
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(None)
     keepdims = bool_prop(False)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.COMM_REDUCE
     LARGEST: ClassVar[bool]
+
+    @classmethod
+    def emit(cls, x: Operand, axis: int | None = None, keepdims: bool = False) -> Value:
+        return emit(cls, [x], axis=axis, keepdims=keepdims)
 
     @classmethod
     def _axes(cls, rank: int, attrs: Attrs) -> tuple[int, ...]:
@@ -124,8 +128,7 @@ class ArgmaxOp(ArgReductionOp):
     LARGEST: ClassVar[bool] = True
 
 
-def argmax(x: Operand, axis: int | None = None, keepdims: bool = False) -> Value:
-    return emit(ArgmaxOp, [x], axis=axis, keepdims=keepdims)
+argmax = builder(ArgmaxOp.emit)
 
 
 @relax_op
@@ -142,12 +145,11 @@ class ArgminOp(ArgReductionOp):
     LARGEST: ClassVar[bool] = False
 
 
-def argmin(x: Operand, axis: int | None = None, keepdims: bool = False) -> Value:
-    return emit(ArgminOp, [x], axis=axis, keepdims=keepdims)
+argmin = builder(ArgminOp.emit)
 
 
 @relax_op
-class BucketizeOp(RelaxOp):
+class BucketizeOp(SingleResultOp):
     """For each element, how many `boundaries` are below it; with `right`, below or equal to it.
 
     `boundaries` has rank 1 and must be sorted; if it is not, each result is some number from 0 to
@@ -163,7 +165,6 @@ class BucketizeOp(RelaxOp):
     name = "relax.bucketize"
     input_tensor = operand_def(TensorType)
     boundaries = operand_def(TensorType)
-    result = result_def(TensorType)
     out_int32 = bool_prop(False)
     right = bool_prop(False)
 

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import operand_def, result_def, var_operand_def
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
@@ -19,7 +19,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Size, Value, as_value, current_site, emit
 from ..rules.properties import ints_prop
 from ..rules.registry import OpPattern, blame
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .broadcasting import broadcast_indices
 from .checks import normalize_new_axis
 from .positions import flattened, reshaped, without
@@ -42,7 +42,7 @@ _Item = TypeVar("_Item")
 
 
 @relax_op
-class ReshapeOp(RelaxOp):
+class ReshapeOp(SingleResultOp):
     """The same elements, in row-major order, with another shape.
 
     In the builder's `shape`, one -1 stands for the size that is left over, and 0 for the input's
@@ -55,7 +55,6 @@ class ReshapeOp(RelaxOp):
     name = "relax.reshape"
     x = operand_def(TensorType)
     sizes = var_operand_def(IndexType)
-    result = result_def(TensorType)
 
     SHAPE_IN_RESULT: ClassVar[bool] = True
 
@@ -155,7 +154,7 @@ def _axis_of(size: SSAValue) -> object:
 
 
 @relax_op
-class FlattenOp(RelaxOp):
+class FlattenOp(SingleResultOp):
     """All the elements along one axis, in row-major order.
 
     >>> run(ops.flatten, [[1, 2], [3, 4]])
@@ -164,7 +163,6 @@ class FlattenOp(RelaxOp):
 
     name = "relax.flatten"
     x = operand_def(TensorType)
-    result = result_def(TensorType)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -188,7 +186,7 @@ def flatten(x: Operand) -> Value:
 
 
 @relax_op
-class ExpandDimsOp(RelaxOp):
+class ExpandDimsOp(SingleResultOp):
     """Adds axes of size 1. `axis` gives their positions in the result.
 
     >>> run(ops.expand_dims, [1, 2], [0, -1])
@@ -197,7 +195,6 @@ class ExpandDimsOp(RelaxOp):
 
     name = "relax.expand_dims"
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = ints_prop()
 
     @classmethod
@@ -243,7 +240,7 @@ def expand_dims(x: Operand, axis: int | Sequence[int]) -> Value:
 
 
 @relax_op
-class SqueezeOp(RelaxOp):
+class SqueezeOp(SingleResultOp):
     """Drops the axes in `axis`, which must have size 1; by default, all that have.
 
     The default needs known sizes, since they decide the rank.
@@ -254,7 +251,6 @@ class SqueezeOp(RelaxOp):
 
     name = "relax.squeeze"
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = ints_prop(None)
 
     @classmethod
@@ -298,7 +294,7 @@ def squeeze(x: Operand, axis: int | Sequence[int] | None = None) -> Value:
 
 
 @relax_op
-class BroadcastToOp(RelaxOp):
+class BroadcastToOp(SingleResultOp):
     """Repeats `x` along new first axes, and along its axes of size 1, to fill `shape`.
 
     >>> run(ops.broadcast_to, [1, 2], [2, 2])
@@ -308,7 +304,6 @@ class BroadcastToOp(RelaxOp):
     name = "relax.broadcast_to"
     x = operand_def(TensorType)
     sizes = var_operand_def(IndexType)
-    result = result_def(TensorType)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST
     SHAPE_IN_RESULT: ClassVar[bool] = True

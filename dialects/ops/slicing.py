@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType
-from xdsl.irdl import operand_def, prop_def, result_def, var_result_def
+from xdsl.irdl import operand_def, prop_def, var_result_def
 
 from .. import te
 from ..core.errors import Error
@@ -19,7 +19,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit, emit_all
 from ..rules.properties import bool_prop, int_prop, ints_prop
 from ..te.expr import as_extent
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least
 from .positions import FAR, along_axis, clamp, shape_along, splice, tensor_along
 
@@ -73,7 +73,7 @@ def _sliced_type(x: TensorSpec, pieces: Mapping[int, slice]) -> TensorSpec:
 
 
 @relax_op
-class StridedSliceOp(RelaxOp):
+class StridedSliceOp(SingleResultOp):
     """Python's `x[begin:end:stride]` on each of `axes`. Strides are 1 by default, and never 0.
 
     Negative bounds count from the end. Bounds are clamped, whatever `assume_inbound` says.
@@ -84,7 +84,6 @@ class StridedSliceOp(RelaxOp):
 
     name = "relax.strided_slice"
     x = operand_def(TensorType)
-    result = result_def(TensorType)
     axes = ints_prop()
     begin = ints_prop()
     end = ints_prop()
@@ -195,7 +194,7 @@ def split(x: Operand, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 
 @relax_op
-class FlipOp(RelaxOp):
+class FlipOp(SingleResultOp):
     """Reverses `axis`.
 
     >>> run(ops.flip, [[1, 2], [3, 4]], 1)
@@ -204,7 +203,6 @@ class FlipOp(RelaxOp):
 
     name = "relax.flip"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop()
 
     @classmethod
@@ -236,7 +234,7 @@ def flip(data: Operand, axis: int) -> Value:
 
 
 @relax_op
-class RepeatOp(RelaxOp):
+class RepeatOp(SingleResultOp):
     """Gives each element `repeats` times in a row, along `axis` or in the flattened input.
 
     >>> run(ops.repeat, [[1, 2]], 2, axis=1)
@@ -245,7 +243,6 @@ class RepeatOp(RelaxOp):
 
     name = "relax.repeat"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     repeats = int_prop()
     axis = int_prop(None)
 
@@ -281,7 +278,7 @@ def repeat(data: Operand, repeats: int, axis: int | None = None) -> Value:
 
 
 @relax_op
-class TileOp(RelaxOp):
+class TileOp(SingleResultOp):
     """Lays copies of `data` side by side, `repeats[i]` of them along axis `i`.
 
     Whichever of the shape and `repeats` is shorter is filled with ones in front.
@@ -292,7 +289,6 @@ class TileOp(RelaxOp):
 
     name = "relax.tile"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     repeats = ints_prop()
 
     @classmethod

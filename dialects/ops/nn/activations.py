@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
@@ -15,7 +15,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import float_prop, int_prop
 from ...rules.registry import OpPattern
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..broadcasting import FloatUnaryOp, UnaryOp, broadcast_indices
 
 __all__ = [
@@ -212,7 +212,7 @@ def softplus(data: Operand, beta: float = 1.0, threshold: float = 20.0) -> Value
 
 
 @relax_op
-class PReluOp(RelaxOp):
+class PReluOp(SingleResultOp):
     """`data` where that is positive, and `alpha * data` elsewhere, for floats.
 
     `alpha` has rank 1, with one slope for each position of `axis`, or one for all.
@@ -224,7 +224,6 @@ class PReluOp(RelaxOp):
     name = "relax.nn.prelu"
     data = operand_def(TensorType)
     alpha = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(1)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST

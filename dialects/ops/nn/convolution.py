@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
@@ -16,7 +16,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import dtype_prop, int_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..families import OP_DEFAULT, builder
 from ..numerics import accumulator_dtype, product_dtype
 from .images import (
@@ -45,12 +45,11 @@ from .windows import (
 __all__ = ["Conv1DOp", "Conv2DOp", "Conv3DOp", "conv1d", "conv2d", "conv3d"]
 
 
-class AnyConvOp(RelaxOp):
+class AnyConvOp(SingleResultOp):
     """What plain and transposed convolutions share."""
 
     data = operand_def(TensorType)
     weight = operand_def(TensorType)
-    result = result_def(TensorType)
     groups = int_prop(1)
     out_layout = str_prop(None)
     out_dtype = dtype_prop(None)
@@ -123,6 +122,12 @@ class AnyConvOp(RelaxOp):
         )
 
     @classmethod
+    def images(cls, tensors: Tensors, attrs: Attrs) -> tuple[Image, Image, Layout]:
+        """The data and the weight, indexed by letters, and the layout of the result."""
+        data, kernel, result = cls.named_layouts(attrs)
+        return Image(tensors[0], data), Image(tensors[1], kernel), result
+
+    @classmethod
     def plain_arrays(cls, arrays: Arrays, attrs: Attrs) -> tuple[Array, Array]:
         """The data as (N, group, I, ...) and the weight as (group, O, I, ...)."""
         layouts, groups = cls.named_layouts(attrs), attrs.groups
@@ -168,15 +173,14 @@ class ConvOp(AnyConvOp):
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        *layouts, out_layout = cls.named_layouts(attrs)
-        data, weight = map(Image, tensors, layouts)
+        data, weight, out_layout = cls.images(tensors, attrs)
         kernel, windows = weight.sizes, cls.windows(weight.sizes, attrs)
         lengths, sizes = data.sizes, cls.result_sizes(data.sizes, kernel, attrs)
         sparse = [
             w for w in windows if w.is_mostly_padding(lengths[w.axis], sizes[w.axis] * w.size)
         ]
         read = tap_reader(data, windows, sparse, 0)
-        blocks = [layouts[0].factor("C"), layouts[1].factor("I")]
+        blocks = [data.layout.factor("C"), weight.layout.factor("I")]
         wide = accumulator_dtype([tensor.dtype for tensor in tensors], attrs.out_dtype)
 
         def element(point: Point) -> te.Expr:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.types import Array, TensorSpec, check_kind, kind
@@ -18,7 +18,7 @@ from ...rules.builder import Operand, Value, emit
 from ...rules.properties import bool_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
 from ...te.expr import as_extent
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..families import OP_DEFAULT, builder
 from ..numerics import working_dtype
 from ..positions import FAR, clamp
@@ -61,11 +61,10 @@ __all__ = [
 ]
 
 
-class PoolOp(RelaxOp):
+class PoolOp(SingleResultOp):
     """An op that reduces windows of the spatial axes, separately for each channel."""
 
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     out_layout = str_prop(None)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OUT_ELEMWISE_FUSABLE

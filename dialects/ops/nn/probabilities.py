@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.types import Array, TensorSpec, check_kind, normalize_axis
@@ -14,7 +14,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import int_prop
 from ...rules.registry import OpPattern
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..numerics import working_dtype
 
 __all__ = ["LogSoftmaxOp", "SoftmaxOp", "log_softmax", "softmax"]
@@ -46,9 +46,8 @@ def widened(tensor: te.Tensor) -> Element:
     return lambda indices: tensor[indices].astype(working_dtype(tensor.dtype))
 
 
-class AnySoftmaxOp(RelaxOp):
+class AnySoftmaxOp(SingleResultOp):
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     axis = int_prop(-1)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OUT_ELEMWISE_FUSABLE

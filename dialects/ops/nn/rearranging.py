@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def
+from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
@@ -16,7 +16,7 @@ from ...rules.attributes import Attrs, typed_number
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
 from ...te.expr import as_expr
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
 from ..positions import clamp_index
 
@@ -27,7 +27,7 @@ _NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circ
 
 
 @relax_op
-class PadOp(RelaxOp):
+class PadOp(SingleResultOp):
     """Adds elements at both ends of axes.
 
     `pad_width` lists how many go before and after each axis in turn; none is negative. By
@@ -42,7 +42,6 @@ class PadOp(RelaxOp):
 
     name = "relax.nn.pad"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     pad_width = ints_prop()
     pad_mode = str_prop("constant")
     pad_value = number_prop(0.0)
@@ -119,7 +118,7 @@ def pad(
 
 
 @relax_op
-class PixelShuffleOp(RelaxOp):
+class PixelShuffleOp(SingleResultOp):
     """Turns `(..., C * r * r, H, W)` into `(..., C, H * r, W * r)`, where `r` is `upscale_factor`.
 
     >>> run(ops.nn.pixel_shuffle, [[[1]], [[2]], [[3]], [[4]]], 2)
@@ -128,7 +127,6 @@ class PixelShuffleOp(RelaxOp):
 
     name = "relax.nn.pixel_shuffle"
     data = operand_def(TensorType)
-    result = result_def(TensorType)
     upscale_factor = int_prop()
 
     @classmethod

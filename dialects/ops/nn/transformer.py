@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, opt_operand_def, result_def
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ... import te
 from ...core.errors import Error
@@ -13,7 +13,7 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import float_prop, int_prop, str_prop
 from ...rules.registry import OpPattern
-from ..base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..broadcasting import broadcast_indices
 from ..numerics import working_dtype
 from .probabilities import reduce_along, widened
@@ -22,7 +22,7 @@ __all__ = ["AttentionOp", "attention"]
 
 
 @relax_op
-class AttentionOp(RelaxOp):
+class AttentionOp(SingleResultOp):
     """`softmax(query @ key.T * scale + bias) @ value`, for each head.
 
     The operands are (batch, sequence, heads, features). `key` and `value` may have fewer heads,
@@ -43,7 +43,6 @@ class AttentionOp(RelaxOp):
     key = operand_def(TensorType)
     value = operand_def(TensorType)
     bias = opt_operand_def(TensorType)
-    result = result_def(TensorType)
     scale = float_prop(None)
     causal_mask = str_prop(None)
     window_size = int_prop(None)

@@ -127,8 +127,7 @@ class TransposedConvOp(AnyConvOp):
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        *layouts, out_layout = cls.named_layouts(attrs)
-        data, weight = map(Image, tensors, layouts)
+        data, weight, out_layout = cls.images(tensors, attrs)
         sizes = cls.result_sizes(data.sizes, weight.sizes, attrs)
         windows = cls.windows(weight.sizes, attrs)
         axes = {w.axis: _Phases.of(w) for w in windows}
@@ -139,7 +138,7 @@ class TransposedConvOp(AnyConvOp):
         def product(image: Image, at: Point, taps: Point, loops: Loops) -> te.Expr:
             """One term for the output channel `at["C"]`. Adds the input channels to `loops`."""
             group = te.floordiv(at["C"], outputs) if attrs.groups > 1 else 0
-            blocks = [layouts[0].factor("C"), layouts[1].factor("I")]
+            blocks = [data.layout.factor("C"), weight.layout.factor("I")]
             channel = group * inputs + loops.over_blocks(inputs, blocks, "c")
             w = weight[{**taps, "I": channel, "O": at["C"] - group * outputs}]
             return image[{**at, "C": channel}].astype(wide) * w.astype(wide)
