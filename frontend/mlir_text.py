@@ -29,6 +29,9 @@ from ..dialects.core.dense import make_exact, repair_hexadecimal_floats
 from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LITERAL_ELEMENTS
 
+_ONNX_START = re.compile(rb"\x08[\x00-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+"""A serialized `ModelProto` starts with `ir_version`, and then the tag of a later field."""
+
 
 class _Lexer(MLIRLexer):
     # Possessive, where xDSL's pattern takes exponential time to give up on an unclosed string.
@@ -115,6 +118,12 @@ def new_context() -> Context:
 
 
 def decode(data: bytes, name: str) -> str:
+    if _ONNX_START.match(data):
+        raise Error(
+            "looks like an ONNX model, but is read as MLIR text: give the file the suffix .onnx, "
+            "or pass `-f onnx` to relax-opt",
+            name,
+        )
     try:
         return TextIOWrapper(BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:

@@ -271,3 +271,56 @@ print(*sorted(name for name in sys.modules if name.startswith(("xdsl_relax", "nu
 """
     output = subprocess.check_output([sys.executable, "-c", script], input="module {}", text=True)
     assert output.splitlines()[-1] == "xdsl_relax xdsl_relax.tools xdsl_relax.tools.plugin"
+
+
+def test_stock_xdsl_opt_ends_a_failed_pass_briefly_unless_diagnostics_are_expected():
+    line = "p.mlir -p relax-convert-layout{layout=ABC}"
+    message = "'ABC' is not a layout for a convolution's data, as NHWC is\n"
+    failed, expected = stock(line, text=True), stock(f"{line} --verify-diagnostics", text=True)
+    assert (failed.returncode, failed.stderr) == (1, f"error: {message}")
+    assert (expected.returncode, expected.stdout) == (0, message)
+
+
+@pytest.mark.parametrize("name", ["xdsl-opt", "script.py"])
+def test_the_plug_in_leaves_the_process_alone(name):
+    script = f"""
+import sys
+import xdsl_relax as rx
+from xdsl.xdsl_opt_main import xDSLOptMain
+sys.argv[0], hook = {name!r}, sys.excepthook
+try:
+    xDSLOptMain(args=["p.mlir", "-p", "relax-convert-layout{{layout=ABC}}"]).run()
+except rx.Error as error:
+    print(sys.excepthook is hook, isinstance(error, SystemExit))
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output == f"True {name == 'xdsl-opt'}\n"
+
+
+@pytest.mark.parametrize("name", ["model", "model.pb", "model.mlir"])
+def test_a_model_without_its_suffix_is_recognised(command, name):
+    save_model("m.onnx", MODEL)
+    Path("m.onnx").rename(name)
+    with pytest.raises(rx.Error, match=r"looks like an ONNX model.*\.onnx"):
+        rx.compile(name)
+    for tool in "relax-run", "relax-opt":
+        status, _, errors = command(f"{tool} {name}")
+        assert status == 1 and errors.startswith(f"{name}: error: looks like an ONNX model")
+    assert command(f"relax-opt {name} -f onnx")[0] == 0
+
+
+def test_every_result_is_saved_whatever_its_name(command):
+    kept = ["a", "/b/Add_0", "c/", "größe", "result7", "x" * 300, "file"]
+    names = [*kept, "a", "a.npy", "../up", "a\0b", "a\0c", "y" * 70_000, "", "\x1b[2J"]
+    types = ", ".join(["tensor<i64>"] * len(names))
+    escaped = ("".join(f"\\{byte:02X}" for byte in name.encode()) for name in names)
+    results = ", ".join(f'tensor<i64> {{onnx.name = "{name}"}}' for name in escaped)
+    body = "".join(f"%{n} = arith.constant dense<{n}> : tensor<i64>\n" for n in range(len(names)))
+    values = ", ".join(f"%{n}" for n in range(len(names)))
+    Path("n.mlir").write_text(f"func.func @f() -> ({results}) {{{body} return {values} : {types}}}")
+    status, output, errors = command("relax-run n.mlir --backend numpy -o out.npz")
+    with np.load("out.npz") as saved:
+        assert [saved[key].item() for key in saved.files] == list(range(len(names)))
+        assert saved.files[: len(kept)] == kept and not any(".." in key for key in saved.files)
+    assert status == 0 and "result 7, 'a', is saved as result7_\n" in errors
+    assert "\x1b" not in output + errors

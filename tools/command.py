@@ -1,4 +1,4 @@
-"""What the commands share: short errors, `--load`, and an output that failure leaves alone."""
+"""What the commands share: short error messages, `--load`, and atomic output files."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -21,15 +21,23 @@ _LONGEST_MESSAGE = 4000
 
 
 def describe(error: Error) -> str:
-    """The error in the form that editors read."""
+    """Formats an error as `file:line:col: error: message`, which editors recognise."""
     message = error.message
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[:_LONGEST_MESSAGE]}..."
     return f"{error.location}: error: {message}" if error.location else f"error: {message}"
 
 
+class ErrorExit(SystemExit):
+    """Mixed into an `Error`, so that Python prints only its description and exits with status 1."""
+
+    @property
+    def code(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return describe(cast(Error, self))
+
+
 def run_command(body: Callable[[], None]) -> int:
-    """Reports a user's mistake in a few lines, and gives the exit status."""
+    """Runs `body` and returns the exit status. A user's mistake is printed with no traceback."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -41,7 +49,7 @@ def run_command(body: Callable[[], None]) -> int:
     except DiagnosticException as error:
         problem = Error(str(error))
     except BrokenPipeError:
-        # The reader has left, as `head` does. This keeps Python's last flush quiet too.
+        # The reader closed the pipe, as `head` does. Redirect, or the flush at exit fails too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:

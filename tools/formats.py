@@ -1,4 +1,4 @@
-"""ONNX into `xdsl-opt`, and LLVM IR out of it."""
+"""The `onnx` frontend and the `relax-llvm` target of `xdsl-opt`."""
 
 import re
 from dataclasses import dataclass

@@ -1,14 +1,12 @@
 """What `xdsl-opt` finds through the `xdsl.universe` entry point.
 
-Every run of it imports this module, so all else is imported only when it is asked for.
+Every run of `xdsl-opt` imports this module, so it imports the rest of the package lazily.
 """
 
 import sys
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 from xdsl.universe import Universe
@@ -22,26 +20,17 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
     return load
 
 
-@cache
 def _shorten_errors() -> None:
-    """Stock `xdsl-opt` lets an error escape, with a traceback and the whole module.
+    """In stock `xdsl-opt`, makes an uncaught error of ours print as one message.
 
-    Catching it in a pass would hide it from `--verify-diagnostics` and from Python callers.
+    That command would print a traceback and the whole module. Catching the error in a pass would
+    hide it from `--verify-diagnostics`.
     """
-    if not sys.argv or Path(sys.argv[0]).stem not in ("xdsl-opt", "xdsl_opt"):
-        return
-    from ..dialects.core.errors import Error
-    from .command import describe
+    if sys.argv and Path(sys.argv[0]).stem in ("xdsl-opt", "xdsl_opt"):
+        from ..dialects.core.errors import exit_if_uncaught
+        from .command import ErrorExit
 
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, Error):
-            print(describe(error), file=sys.stderr)
-        else:
-            previous(kind, error, trace)
-
-    sys.excepthook = hook
+        exit_if_uncaught(ErrorExit)
 
 
 UNIVERSE = Universe(

@@ -1,4 +1,4 @@
-"""`relax-opt`: `xdsl-opt` with users' ops, and errors that say where."""
+"""`relax-opt`: `xdsl-opt` with `--load` for users' ops, and source positions in errors."""
 
 import argparse
 import sys

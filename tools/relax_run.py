@@ -20,6 +20,9 @@ from .command import add_load_option, load_files, replacing, run_command
 if TYPE_CHECKING:
     from ..runtime.native import KernelProfile
 
+_LONGEST_KEY = 0xFFFF - len(".npy")
+"""A zip archive stores the length of a member's name in 16 bits."""
+
 
 def main(args: Sequence[str] | None = None) -> int:
     parser = _argument_parser()
@@ -46,7 +49,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     add("--random", action="store_true", help="fill the other inputs with seeded random values")
     add("-o", "--output", type=Path, metavar="FILE", help="also save the results, as .npz")
     add("--backend", choices=BACKENDS, default="native")
-    add("--threads", type=int, metavar="N", help="all cores by default")
+    add("--threads", type=int, metavar="N", help="by default, all the cores that we may use")
     add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2, avx512 or neon")
     add("--no-winograd", action="store_true", help="compute every convolution directly")
     add("--profile", action="store_true", help="report each kernel's time, GFLOP/s and GB/s")
@@ -72,15 +75,16 @@ def _run(options: argparse.Namespace) -> None:
     values = cast(Sequence[Array], answer) if isinstance(answer, tuple) else [answer]
     results = list(zip(program.output_names, values, strict=True))
     if options.output:
-        _save(dict(results), options.output)
+        _save(results, options.output)
     for name, array in results:
-        print(f"{name}: {array.dtype} {array.shape}\n{np.array2string(array, separator=', ')}")
+        print(f"{_printable(name)}: {array.dtype} {array.shape}")
+        print(np.array2string(array, separator=", "))
     if options.profile:
         print(f"\n{_profile_table(cast(Any, executable).profile(arrays))}")
 
 
 def _read_inputs(inputs: Sequence[Input], arguments: Sequence[str]) -> dict[int, Array]:
-    """The arrays by position. Files with no name go to the inputs that are left, in order."""
+    """Reads arrays, keyed by input position. Unnamed files fill the other inputs in order."""
     given: dict[int, Array] = {}
     unnamed: list[str] = []
     for argument in arguments:
@@ -108,7 +112,7 @@ def _read_array(path: str) -> Array:
 
 
 def _fill_randomly(inputs: Sequence[Input], given: dict[int, Array]) -> None:
-    """An open size is 1 unless a given array binds it. Integers are 0 or 1, as any index may be."""
+    """Fills missing inputs. An unbound open size is 1; integers are 0 or 1, to suit indices."""
     rng = np.random.default_rng(0)
     sizes: dict[Any, int] = {}
     for position, array in given.items():
@@ -128,12 +132,46 @@ def _fill_randomly(inputs: Sequence[Input], given: dict[int, Array]) -> None:
             raise Error(f"{input}, of shape {tuple(shape)}, does not fit in memory") from None
 
 
-def _save(results: dict[str, Array], path: Path) -> None:
-    # `np.savez` takes names as keywords, among which a model's `file` would clash.
+def _save(results: Sequence[tuple[str, Array]], path: Path) -> None:
+    keys = _archive_keys([name for name, _ in results])
+    # `np.savez` takes names as keywords, so an output called `file` would clash with its parameter.
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in results.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        for key, (_, array) in zip(keys, results):
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+    for position, (key, (name, _)) in enumerate(zip(keys, results)):
+        if key != name:
+            print(f"warning: result {position}, {name!a:.80}, is saved as {key}", file=sys.stderr)
+
+
+def _archive_keys(names: Sequence[str]) -> list[str]:
+    """A distinct key for each result: its name if an archive can hold that, or else `resultN`."""
+    keys: dict[int, str] = {}
+    taken: set[str] = set()
+
+    def claim(position: int, key: str) -> bool:
+        spellings = {key, f"{key}.npy"}  # `np.load` finds a member by either
+        if is_free := taken.isdisjoint(spellings):
+            keys[position] = key
+            taken.update(spellings)
+        return is_free
+
+    for position, name in enumerate(names):
+        is_storable = 0 < len(name.encode()) <= _LONGEST_KEY and "\0" not in name
+        if is_storable and ".." not in name.replace("\\", "/").split("/"):
+            claim(position, name)
+    for position in range(len(names)):
+        key = f"result{position}"
+        while position not in keys and not claim(position, key):
+            key += "_"
+    return [keys[position] for position in range(len(names))]
+
+
+def _printable(name: str) -> str:
+    """Escapes control characters, and those that standard output cannot encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    shown = name if name.isprintable() else repr(name)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 @contextmanager

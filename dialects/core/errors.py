@@ -3,16 +3,23 @@
 import textwrap
 from collections.abc import Generator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any, Self
 
 from xdsl.dialects.builtin import FileLineColLoc, NameLoc
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+_exit: type[SystemExit] | None = None
 
 
 class Error(DiagnosticException):
     """Something is wrong with a user's program, file or arguments."""
 
     __module__ = "xdsl_relax.dialects.errors"  # the public name, which tracebacks print
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(_with_exit(cls, _exit) if _exit else cls, *args)
 
     def __init__(self, message: str, location: str | None = None) -> None:
         super().__init__(message)
@@ -26,6 +33,20 @@ class Error(DiagnosticException):
 
 class VerifyError(Error, VerifyException):
     """An op breaks its type relation."""
+
+
+def exit_if_uncaught(exit: type[SystemExit]) -> None:
+    """Makes each later `Error` an instance of `exit` too, for a command whose `main` is not ours.
+
+    Handlers still catch it as an `Error`. If none does, Python prints its `code` and exits.
+    """
+    global _exit
+    _exit = exit
+
+
+@cache
+def _with_exit(kind: type[Error], exit: type[SystemExit]) -> Any:
+    return kind if issubclass(kind, exit) else type(kind.__name__, (kind, exit), {})
 
 
 def brief(value: object) -> str:
