@@ -1,6 +1,11 @@
-"""Reads layout ops as moves, writes moves as ops, and shortens chains of them."""
+"""Converts between layout ops and `Move`s, and shortens chains of them.
+
+`shortest_route` and `shortcut` decide which moves cancel, both for `canonicalize` and for the
+layout pass.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, NoneAttr, TensorType, i64
@@ -29,17 +34,17 @@ from .layout import (
 
 
 def is_plain_tensor(value: SSAValue) -> bool:
-    """Whether its layout may change: a tensor that has an encoding keeps it."""
+    """Whether `value` is a ranked tensor with no encoding, so that its layout may change."""
     return isa(value.type, TensorType) and isinstance(value.type.encoding, NoneAttr)
 
 
 def fill_of(value: float, dtype: str) -> Fill:
-    """A number, rounded to a dtype."""
+    """The pad value that `value` becomes when it is rounded to `dtype`."""
     return Fill(to_python(typed_number(value, dtype)))
 
 
 def move_of(op: object) -> Move | None:
-    """What a transform, a restore or a permutation does, if its operand's type says it all."""
+    """The move that a transform, restore or permutation makes, unless it needs run-time sizes."""
     move = _written_move(op)
     if move and isinstance(op, LayoutRestoreOp) and None in move.placement.shape:
         moved = move.placement.open_axes
@@ -57,7 +62,7 @@ def refill_of(op: object) -> Move | None:
 
 
 def emit_move(x: Value, move: Move) -> Value:
-    """Builds the plainest op that makes a move, or none."""
+    """Builds the simplest op that makes `move`. An identity needs none."""
     move = move.plainest()
     placement, index_map = move.placement, move.placement.index_map
     if placement.is_identity:
@@ -125,7 +130,7 @@ def _measured(size: SSAValue) -> tuple[SSAValue, int] | None:
 
 
 def _origin(value: SSAValue, axis: int) -> tuple[SSAValue, int]:
-    """The earliest tensor that an axis of open size was merely moved from."""
+    """Traces an axis of open size back through transforms, to its first tensor and axis."""
     while (move := _written_move(op := value.owner)) and not move.restores:
         results = move.placement.index_map.results
         if not 0 <= axis < len(results) or not isinstance(result := results[axis], AffineDimExpr):
@@ -135,67 +140,95 @@ def _origin(value: SSAValue, axis: int) -> tuple[SSAValue, int]:
     return value, axis
 
 
-def _replace(rewriter: PatternRewriter, op: MovingOp, source: SSAValue, move: Move) -> None:
+class Route(NamedTuple):
+    """A way to compute a value: apply `move` to `source`, then write the padding of `refill`."""
+
+    source: SSAValue
+    move: Move
+    refill: Move | None = None
+
+
+def shortest_route(value: SSAValue, move: Move) -> Route:
+    """Composes `move` with as many of the moves that produced `value` as possible."""
+    while isinstance(op := value.owner, MovingOp) and (earlier := move_of(op)):
+        both = earlier.then(move)
+        if both and (not both.restores or both.placement.open_axes is not None):
+            value, move = op.x, both
+        elif earlier.restores and not move.restores and earlier.placement.agrees(move.placement):
+            return Route(op.x, _no_move(op.x), move)
+        else:
+            break
+    return Route(value, move)
+
+
+def shortcut(op: MovingOp) -> Route | None:
+    """A route to the result of `op` that takes fewer moves, if there is one."""
+    if (move := move_of(op)) is None:
+        producer = op.x.owner
+        if isinstance(producer, MovingOp) and _undoes(op, producer):
+            return Route(producer.x, _no_move(producer.x))
+        return None
+    if move.placement.is_identity:
+        return Route(op.x, move)
+    route = shortest_route(op.x, move)
+    return None if route.source is op.x else route
+
+
+def carry_attributes(op: MovingOp, source: SSAValue, result: SSAValue) -> None:
+    """Copies the discardable attributes of the ops from `source` to `op` to their replacement."""
+    if result is source or not isinstance(created := result.owner, Operation):
+        return
+    chain = [op]
+    while chain[-1].x is not source and isinstance(producer := chain[-1].x.owner, MovingOp):
+        chain.append(producer)
+    for each in reversed(chain):
+        created.attributes.update(each.attributes)
+
+
+def _no_move(value: SSAValue) -> Move:
+    return Move(Placement.identity(TensorSpec.from_type(value.type).shape))
+
+
+def _undoes(op: MovingOp, producer: MovingOp) -> bool:
+    """Whether `op` undoes `producer` along a split axis of open size, which has no `Move`."""
+    first, written = move_of(producer), _written_move(op)
+    if not isinstance(op, LayoutRestoreOp) or not first or not written or first.restores:
+        return False
+    open_axes = {a: a for a, size in enumerate(first.placement.shape) if size is None}
+    return written.placement.agrees(first.placement) and _has_sizes_of(op, producer.x, open_axes)
+
+
+def _reordering(op: MovingOp) -> Route | None:
+    """For a restore and then a transform, a route that reorders the tensor with its padding."""
+    producer = op.x.owner
+    if not isinstance(producer, MovingOp) or not op.x.has_one_use():
+        return None
+    first, second = move_of(producer), move_of(op)
+    if not first or not second or not first.restores or second.restores:
+        return None
+    across = first.placement.reordered_as(second.placement)
+    return across and Route(producer.x, Move(across), second)
+
+
+def _replace(rewriter: PatternRewriter, op: MovingOp, route: Route) -> None:
     with building(rewriter, op.location):
-        result = emit_move(Value(source), move).ssa
-    _hand_over(rewriter, op, source, result)
-
-
-def _hand_over(rewriter: PatternRewriter, op: MovingOp, source: SSAValue, result: SSAValue) -> None:
-    if result is not source and isinstance(created := result.owner, Operation):
-        inner = op.x.owner.attributes if isinstance(op.x.owner, MovingOp) else {}
-        created.attributes.update(inner | op.attributes)
-    rewriter.replace(op, [], [result])
+        result = emit_move(Value(route.source), route.move)
+        if route.refill and route.refill.pad:
+            result = emit_refill(result, route.refill.placement, route.refill.pad)
+    carry_attributes(op, route.source, result.ssa)
+    rewriter.replace(op, [], [result.ssa])
 
 
 class ComposeMoves(RewritePattern):
-    """Makes one move of two, where that gives the same padding too, and drops identities."""
+    """Merges a chain of moves into one, if that keeps the padding, and drops identities."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, MovingOp):
-            return
-        producer, second = op.x.owner, move_of(op)
-        if second and second.placement.is_identity:
-            rewriter.replace(op, [], [op.x])
-        elif not isinstance(producer, MovingOp) or not (first := move_of(producer)):
-            return
-        elif second is None:
-            if self._undoes(op, producer, first):
-                rewriter.replace(op, [], [producer.x])
-        elif (both := first.then(second)) and _can_emit(both):
-            _replace(rewriter, op, producer.x, both)
-        elif first.restores and not second.restores:
-            old, new = first.placement, second.placement
-            if old.agrees(new):
-                across = Placement.identity(old.extents)
-            elif not op.x.has_one_use() or (across := old.reordered_as(new)) is None:
-                return
-            with building(rewriter, op.location):
-                moved = emit_move(Value(producer.x), Move(across))
-                if second.pad:
-                    moved = emit_refill(moved, new, second.pad)
-            _hand_over(rewriter, op, producer.x, moved.ssa)
-
-    @staticmethod
-    def _undoes(op: MovingOp, producer: MovingOp, first: Move) -> bool:
-        """For a restore along a split axis of open size, which no `Move` describes."""
-        written = _written_move(op)
-        open_axes = {a: a for a, size in enumerate(first.placement.shape) if size is None}
-        return (
-            isinstance(op, LayoutRestoreOp)
-            and written is not None
-            and not first.restores
-            and written.placement.agrees(first.placement)
-            and _has_sizes_of(op, producer.x, open_axes)
-        )
-
-
-def _can_emit(move: Move) -> bool:
-    return not move.restores or move.placement.open_axes is not None
+        if isinstance(op, MovingOp) and (route := shortcut(op) or _reordering(op)):
+            _replace(rewriter, op, route)
 
 
 class SimplifyRefills(RewritePattern):
-    """Drops a refill that nothing can see, or lets the transform before it do the work."""
+    """Drops a refill whose padding is never read, or merges it into the transform before it."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, MovingOp):
@@ -220,7 +253,7 @@ class SimplifyRefills(RewritePattern):
             if transform.pad == refill.pad:
                 rewriter.replace(op, [], [op.x])
             else:
-                _replace(rewriter, op, producer.x, replace(transform, pad=refill.pad))
+                _replace(rewriter, op, Route(producer.x, replace(transform, pad=refill.pad)))
 
 
 CANONICALIZATIONS.extend([ComposeMoves(), SimplifyRefills()])

@@ -78,10 +78,13 @@ class Rule:
         self.names: list[Layout] | None = None
         """Each port's layout as written; `None` if the op keeps its layout."""
         self._why_nameless = ""
+        self.refusal: str | None = None
+        """The first answer of the rule that could not be used, and why."""
         try:
             self.names = self._probe()
         except Declined as reason:
             self._why_nameless = reason.message.removeprefix(f"{self.name}: ")
+            self.refusal = f"cannot follow its layout rule: {self._why_nameless}"
         placements = tuple(
             Placement.of(each.index_map, spec.shape) if each else Placement.identity(spec.shape)
             for each, spec in zip(stored, self.types)
@@ -110,10 +113,17 @@ class Rule:
         return self._answers[key]
 
     def _judge(self, answer: InferCorrectLayoutOutput | str) -> LayoutChoice | str:
+        if isinstance(answer, str):
+            return answer
         try:
-            return answer if isinstance(answer, str) else self._check(answer)
-        except Declined as reason:
-            return reason.message.removeprefix(f"{self.name}: ")
+            return self._check(answer)
+        except Declined as declined:
+            reason = declined.message.removeprefix(f"{self.name}: ")
+        if self.refusal is None:
+            given = zip(answer.input_layouts or answer.output_layouts, self.names or ())
+            wanted = ",".join(str(name if each is None else each) for each, name in given)
+            self.refusal = f"cannot run in {wanted}: {reason}"
+        return reason
 
     @cached_property
     def _takes_types(self) -> bool:

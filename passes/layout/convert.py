@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import sys
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,11 +17,12 @@ from xdsl.pattern_rewriter import PatternRewriter
 from ...dialects.core.dense import keep_constants_exact
 from ...dialects.core.errors import describe_location, located
 from ...dialects.indexing import Layout
+from ...dialects.layout.derived_rule import DerivedRule
 from ...dialects.ops.layout import MovingOp
 from ...dialects.rules import registry
 from .choices import LayoutChoice, Rule, Rules, why_fixed
 from .explain import explain, traffic
-from .graph import Graph
+from .graph import Graph, splits_the_plan
 from .patterns import CancelTransforms, ConvertOpLayout, Mover
 from .planning import Cost, LayoutPlan, plan
 from .requests import Candidates, Requests
@@ -32,21 +31,9 @@ from .signature import convert_signature, referenced_symbols
 
 class Outcome(NamedTuple):
     warnings: list[str]
-    """A line for each request that an op could not meet."""
+    """A line for each layout that was requested, or required by an op's rule, and not met."""
     is_optimal: bool
-    """Whether no other combination of the ops' choices costs less."""
-
-
-@contextmanager
-def _collector_paused() -> Generator[None]:
-    """Python's cycle collector would walk the whole program again and again as the plan grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    """Whether it is proven that no other plan for the whole program costs less."""
 
 
 @dataclass
@@ -55,13 +42,15 @@ class _Conversion:
     convert_io: bool = False
     cost: Cost | None = None
     warnings: list[str] = field(default_factory=list[str])
-    is_optimal: bool = True
+    doubts: list[str] = field(default_factory=list[str])
+    """The reasons why the plan is not proven optimal."""
+    unmet: dict[Operation, str] = field(default_factory=dict[Operation, str])
+    """The ops that cannot run as their own rules require, each with the reason."""
     _rules: Rules = field(default_factory=Rules)
     _options: dict[Rule, Candidates] = field(default_factory=dict[Rule, Candidates])
 
-    @_collector_paused()
     def run(self, module: ModuleOp) -> None:
-        """Every block is planned before any is changed, so a failing rule leaves no trace."""
+        """Plans every block before changing any, so a rule that raises leaves the module intact."""
         keep_constants_exact(module)
         called = referenced_symbols(module) if self.convert_io else set[str]()
         blocks = dict.fromkeys(op.parent for op in module.walk() if registry.find(op.name))
@@ -70,11 +59,17 @@ class _Conversion:
             function = self._changeable_function(block, called)
             graph = Graph(block, self._options_with_warning, function is not None)
             plans.append((block, function, plan(graph, self.cost)))
+            for node in graph.nodes:
+                if node.op and node.is_fixed:
+                    self._warn_of_unmet_rule(node.op)
+        if not all(chosen.is_optimal for _, _, chosen in plans):
+            self.doubts.append("the graph is too wide, or has too many layouts")
+        if plans and (names := sorted({op.name for op in module.walk() if splits_the_plan(op)})):
+            self.doubts.append(f"layouts are not planned across {', '.join(names)}")
 
         mover, choices = Mover(), dict[Operation, LayoutChoice]()
         convert, cancel = ConvertOpLayout(choices.get, self._rules, mover), CancelTransforms(mover)
         for block, function, chosen in plans:
-            self.is_optimal &= chosen.is_optimal
             choices.update((node.op, each) for node, each in chosen.choices.items() if node.op)
             for op in list(block.ops):
                 if op.parent:
@@ -108,7 +103,23 @@ class _Conversion:
                 op, f"{op.name} cannot run in {','.join(map(str, request))}: {why_fixed(op)}"
             )
         is_free = options and (options.rule.names is not None or options.rule.written.is_stored)
+        if not is_free:
+            self._warn_of_unmet_rule(op)
         return options if is_free else None
+
+    def _warn_of_unmet_rule(self, op: Operation) -> None:
+        """For an op that stays as written, warns if a user's rule may want another layout."""
+        function = registry.lookup(op.name, registry.LAYOUT_RULE)
+        if function is None or isinstance(function, DerivedRule):
+            return
+        options = self.options_of(op)
+        if options is None and not self.requests.of(op):
+            self.unmet[op] = f"cannot follow its layout rule: {why_fixed(op)}"
+        elif options and options.rule.refusal not in (None, options.complaint):
+            self.unmet[op] = options.rule.refusal or ""
+        else:
+            return
+        self._warn(op, f"{op.name} {self.unmet[op]}")
 
     def _changeable_function(self, block: Block, called: set[str]) -> func.FuncOp | None:
         if not self.convert_io or not isinstance(function := block.parent_op(), func.FuncOp):
@@ -136,11 +147,11 @@ def convert_layout(
     convert_io: bool = False,
     cost: Cost | None = None,
 ) -> Outcome:
-    """Does what the pass does, but prints nothing, and also weighs `cost(op, choice)`."""
+    """Runs the pass and returns its warnings. `cost(op, choice)` adds to each choice's price."""
     requests = Requests.parse(layout, desired)
     conversion = _Conversion(requests, convert_io, cost)
     conversion.run(module)
-    return Outcome(conversion.warnings, conversion.is_optimal)
+    return Outcome(conversion.warnings, not conversion.doubts)
 
 
 @dataclass(frozen=True)
@@ -164,6 +175,8 @@ class ConvertLayoutPass(ModulePass):
         conversion.run(op)
         lines = conversion.warnings
         if self.explain:
-            lines = lines + explain(op, before, conversion.options_of, conversion.is_optimal)
+            lines = lines + explain(
+                op, before, conversion.options_of, conversion.unmet, conversion.doubts
+            )
         for line in lines:
             print(line, file=sys.stderr)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func
@@ -48,9 +48,14 @@ def traffic(module: ModuleOp) -> list[Transform]:
 
 
 def explain(
-    module: ModuleOp, before: Sequence[Transform], options_of: OptionsOf, is_optimal: bool
+    module: ModuleOp,
+    before: Sequence[Transform],
+    options_of: OptionsOf,
+    unmet: Mapping[Operation, str],
+    doubts: Sequence[str],
 ) -> list[str]:
-    story, after = _Story(module, options_of), traffic(module)
+    """The lines of the report. `doubts` says why the plan is not proven optimal, if it is not."""
+    story, after = _Story(module, options_of, unmet), traffic(module)
     lines: list[str] = []
     for op, size in after:
         if isinstance(op, LayoutRefillOp):
@@ -62,8 +67,8 @@ def explain(
     lines += [f"before: {_total(before)}", f"after: {_total(after)}"]
     if any(None in TensorSpec.from_type(op.result.type).shape for op, _ in (*before, *after)):
         lines.append(f"each ? counts as {OPEN_SIZE}")
-    wide = "the plan is not proven optimal: the graph is too wide, or has too many layouts"
-    return [*lines, "the plan is proven optimal" if is_optimal else wide]
+    verdict = f"not proven optimal: {'; '.join(doubts)}" if doubts else "proven optimal"
+    return [*lines, f"the plan is {verdict}"]
 
 
 def _total(transforms: Sequence[Transform]) -> str:
@@ -74,8 +79,10 @@ def _total(transforms: Sequence[Transform]) -> str:
 class _Story:
     """Looks from a transform, past the ops that merely follow, for those that insist."""
 
-    def __init__(self, module: ModuleOp, options_of: OptionsOf) -> None:
-        self.options_of = options_of
+    def __init__(
+        self, module: ModuleOp, options_of: OptionsOf, unmet: Mapping[Operation, str]
+    ) -> None:
+        self.options_of, self.unmet = options_of, unmet
         self.constants = constants(module)
         self.numbers: dict[Operation, int] = {}
         counts: dict[str, int] = {}
@@ -127,8 +134,8 @@ class _Story:
         rule = options.rule
         if options.request:
             return f"which was asked for {','.join(map(str, options.request.values()))}"
-        if options.complaint:
-            return f"which {options.complaint}"
+        if complaint := options.complaint or self.unmet.get(op):
+            return f"which {complaint}"
         if rule.names is None:
             return f"which keeps its layout: {rule.answers({})[0]}"
         return "by its own rule" if options.rule.bound is None and _is_picky(options) else None

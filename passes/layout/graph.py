@@ -12,10 +12,10 @@ from math import prod
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FixedBitwidthType, TensorType
+from xdsl.dialects.builtin import FixedBitwidthType, ModuleOp, SymbolRefAttr, TensorType
 from xdsl.dialects.tensor import DimOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import is_side_effect_free
+from xdsl.traits import SymbolOpInterface, is_side_effect_free
 
 from ...dialects.core.constant import constant_value
 from ...dialects.core.types import Shape, TensorSpec
@@ -199,6 +199,18 @@ class Graph:
     def _use(self, node: PlannedOp, view: TensorView) -> None:
         node.ports.append(Port(node, len(node.ports), *view))
         view.tensor.users.append(node.ports[-1])
+
+
+def splits_the_plan(op: Operation) -> bool:
+    """Whether tensors cross `op` between blocks, each of which is planned by itself."""
+    if op.successors:
+        return True
+    if op.has_trait(SymbolOpInterface) or isinstance(op, ModuleOp):
+        return False
+    if any(isinstance(each, SymbolRefAttr) for each in op.properties.values()):  # a call
+        return any(map(is_plain_tensor, (*op.operands, *op.results)))
+    nested = (each for region in op.regions for each in region.walk())
+    return any(is_plain_tensor(value) for each in nested for value in each.operands)
 
 
 def _only_sizes_restores(op: DimOp) -> bool:

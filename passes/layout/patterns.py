@@ -1,4 +1,4 @@
-"""How a choice is applied: rewrite patterns that any policy can drive."""
+"""The rewrite patterns that apply layout choices, for the planner or for a user's policy."""
 
 from __future__ import annotations
 
@@ -16,7 +16,17 @@ from ...dialects.core.types import TensorSpec, kind
 from ...dialects.indexing import Layout
 from ...dialects.indexing.placement import Fill, Move, Placement
 from ...dialects.ops.layout import MovingOp
-from ...dialects.ops.moves import emit_move, emit_refill, fill_of, move_of, refill_of
+from ...dialects.ops.moves import (
+    Route,
+    carry_attributes,
+    emit_move,
+    emit_refill,
+    fill_of,
+    move_of,
+    refill_of,
+    shortcut,
+    shortest_route,
+)
 from ...dialects.rules import registry
 from ...dialects.rules.builder import Value, building
 from .choices import LayoutChoice, Rules
@@ -24,7 +34,7 @@ from .padding import PaddingAnalysis
 from .requests import Candidates
 
 Policy = Callable[[Operation], LayoutChoice | Sequence[Layout | str] | None]
-"""Gives an op's choice, or layouts for its leading operands to ask its rule for, or nothing."""
+"""Returns an op's choice, or layouts to request for its leading operands, or `None` to skip it."""
 
 
 @dataclass
@@ -36,24 +46,28 @@ class Mover:
     def move(
         self, value: SSAValue, move: Move, rewriter: PatternRewriter, location: LocationAttr
     ) -> SSAValue:
-        """Starts from the earliest value that `value` is a rearrangement of, and shares
-        a transform that is there already. New ops come right after their operand."""
+        """Applies `move` to `value`, cancelling it against the moves that produced `value`."""
         if move.placement.is_identity:
             return value
-        while isinstance(op := value.owner, MovingOp) and (earlier := move_of(op)):
-            if earlier.restores and move.pad and earlier.placement.agrees(move.placement):
-                return self._refill(op.x, move.placement, move.pad, rewriter, location)
-            if (both := earlier.then(move)) is None or both.placement.open_axes is None:
-                break
-            value, move = op.x, both
-        move = move.plainest()
+        return self.follow(shortest_route(value, move), rewriter, location)
+
+    def follow(self, route: Route, rewriter: PatternRewriter, location: LocationAttr) -> SSAValue:
+        """Reuses the route's ops where they exist, and inserts the others after their operands."""
+        value = self._transform(route.source, route.move.plainest(), rewriter, location)
+        if route.refill and route.refill.pad:
+            return self._refill(value, route.refill.placement, route.refill.pad, rewriter, location)
+        return value
+
+    def _transform(
+        self, value: SSAValue, move: Move, rewriter: PatternRewriter, location: LocationAttr
+    ) -> SSAValue:
         if move.placement.is_identity:
             return value
         if shared := _reuse(value, move, move_of):
             return shared
         dtype = TensorSpec.from_type(value.type).dtype
         if move.pad is None and not move.restores and kind(dtype) != "?":
-            move = replace(move, pad=fill_of(0, dtype))  # what a convolution will want
+            move = replace(move, pad=fill_of(0, dtype))  # A convolution then needs no refill.
         with building(_after(value, rewriter), location):
             return emit_move(Value(value), move).ssa
 
@@ -87,7 +101,7 @@ def _reuse(
 
 
 def _hoist(op: Operation) -> None:
-    """Puts an op right after its one operand, and so before every user that it may gain."""
+    """Moves an op to just after its operand's definition, so that it dominates any new user."""
     if (point := _point_after(op.operands[0])).insert_before is not op:
         op.detach()
         Builder(point).insert(op)
@@ -113,7 +127,7 @@ def restore(
 
 @dataclass
 class ConvertOpLayout(RewritePattern):
-    """Runs an op the way that `policy` chooses, between transforms that keep its meaning."""
+    """Rewrites an op to the layouts that `policy` chooses, with transforms around it."""
 
     policy: Policy
     rules: Rules = field(default_factory=Rules)
@@ -161,39 +175,38 @@ class ConvertOpLayout(RewritePattern):
 
 @dataclass
 class CancelTransforms(RewritePattern):
-    """Makes each layout change once, from the earliest value that it can, if it is used."""
+    """Shortens chains of layout changes, merges duplicates, and erases those that are unused."""
 
     mover: Mover = field(default_factory=Mover)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, MovingOp):
             return
-        if op.result.first_use is None:
-            _erase_unused(op, rewriter)
-        elif move := move_of(op):
-            result = self._remake(op, move, rewriter)
-            if result is not op.result:
-                if isinstance(result.owner, MovingOp):
-                    result.owner.attributes.update(op.attributes)
-                rewriter.replace_all_uses_with(op.result, result)
-                _erase_unused(op, rewriter)
-
-    def _remake(self, op: MovingOp, move: Move, rewriter: PatternRewriter) -> SSAValue:
-        if move.placement.is_identity:
-            return op.x
-        earlier, key = move_of(op.x.owner), move.plainest().key
-        if earlier and (earlier.then(move) or earlier.placement.agrees(move.placement)):
-            return self.mover.move(op.x, move, rewriter, op.location)
-        twins = (use.operation for use in op.x.uses if use.operation is not op)
-        for twin in twins:
-            if len(twin.operands) == 1 and (made := move_of(twin)) and made.plainest().key == key:
+        if op.result.first_use is not None:
+            if route := shortcut(op):
+                source, result = route.source, self.mover.follow(route, rewriter, op.location)
+            elif twin := _twin(op):
                 _hoist(twin)
-                return twin.results[0]
-        return op.result
+                source, result = op.x, twin.results[0]
+            else:
+                return
+            carry_attributes(op, source, result)
+            rewriter.replace_all_uses_with(op.result, result)
+        _erase_unused(op, rewriter)
+
+
+def _twin(op: MovingOp) -> Operation | None:
+    """Another op that makes the same move of the same value."""
+    if move := move_of(op):
+        key = move.plainest().key
+        for other in (use.operation for use in op.x.uses if use.operation is not op):
+            if len(other.operands) == 1 and (made := move_of(other)) and made.plainest().key == key:
+                return other
+    return None
 
 
 def _erase_unused(op: Operation, rewriter: PatternRewriter) -> None:
-    """Erases a layout change, and those and the sizes that only it used."""
+    """Erases an unused layout change, then the layout changes and sizes that only it used."""
     pending = [op]
     while pending:
         op = pending.pop()
