@@ -1,4 +1,4 @@
-"""Index maps and named layouts: the one algebra that does all index work."""
+"""Index maps and named layouts, with the affine algebra behind them."""
 
 from .index_map import IndexMap, Padding
 from .layout import Layout, LayoutAxis

@@ -1,4 +1,4 @@
-"""Between Python functions, xDSL's affine expressions and our simplified ones."""
+"""Converts between Python functions, xDSL's affine expressions and our `Affine` form."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _QUASI_AFFINE = "an index map may only add indices, and use * // % with integer 
 
 
 def check_quasi_affine(results: Iterable[AffineExpr], ndim: int) -> None:
-    """Refuses expressions that are no part of an index map, without recursing into them."""
+    """Raises if an expression is not allowed in an index map. Safe on deeply nested input."""
     pending = [(result, 1) for result in results]
     visited = 0
     while pending:
@@ -99,7 +99,7 @@ def to_xdsl(value: Affine) -> AffineExpr:
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """What a Python function gets for an index. xDSL's own `3 - d0` means `d0 - 3`."""
+    """The symbolic index passed to a Python function. xDSL's own turns `3 - d0` into `d0 - 3`."""
 
     expr: AffineExpr
 

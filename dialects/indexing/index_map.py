@@ -41,7 +41,7 @@ Shape = tuple[int | None, ...]
 """`None` is a size known only at run time."""
 
 _OPEN = 1 << 48
-"""Stands for an open size: what holds for this one holds for every tensor that fits in memory."""
+"""The size assumed for a `?`. It is larger than any axis that fits in memory."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,7 +123,7 @@ class IndexMap:
         return _extents(self, self._shape(shape))
 
     def largest_index(self, position: int, sizes: Sequence[Any]) -> Any:
-        """Along one result axis, for positive sizes of any kind that `map_indices` takes."""
+        """The largest index on one result axis. `sizes` are positive, and may be symbolic."""
         value = _values(self)[position]
         if (rises := directions(value)) is None:
             raise Error(f"the extent of `{self.results[position]}` needs sizes that are known")
@@ -155,7 +155,7 @@ class IndexMap:
         return collision and (_index(self, collision[0]), _index(self, collision[1]))
 
     def check(self, shape: Sequence[int | None]) -> None:
-        """Refuses a map that is negative or not injective on `shape`, or on any that it allows."""
+        """Raises if the map is negative or not injective on `shape`, for any size of its `?`s."""
         if (index := self.find_negative(shape)) is not None:
             fault = f"gives a negative index: {list(index)}"
         elif collision := self.find_collision(shape):
@@ -169,7 +169,7 @@ class IndexMap:
         )
 
     def has_inverse(self, shape: Sequence[int | None]) -> bool:
-        """Whether the way back can be written as a map: it can for all but irregular ones."""
+        """Whether the inverse can be written as an index map. Only irregular maps have none."""
         return _invert(self, closed(self._shape(shape))).indices is not None
 
     def pads(
@@ -185,7 +185,7 @@ class IndexMap:
         return extents.count(None) != len(moved) or _known_count(extents) != _known_count(shape)
 
     def inverse(self, shape: Sequence[int | None]) -> IndexMap:
-        """The way back, for a map that leaves no padding on `shape`."""
+        """The inverse, for a map that leaves no padding on `shape`."""
         inverse, _ = self.non_surjective_inverse(shape)
         if self.pads(shape):
             raise Error(
@@ -197,7 +197,7 @@ class IndexMap:
     def non_surjective_inverse(
         self, shape: Sequence[int | None], padded_shape: Sequence[int | None] | None = None
     ) -> tuple[IndexMap, Padding]:
-        """The way back from each position that holds an element, and which positions do not.
+        """Returns the inverse on positions that hold an element, and a predicate for padding.
 
         `padded_shape` is the shape of the result, if it is wider than `map_shape(shape)`.
         """
@@ -220,12 +220,12 @@ class Padding:
 
     shape: Shape
     below: tuple[Affine, ...]
-    """Negative on padding."""
+    """A position is padding if any of these expressions is negative there."""
     beyond: tuple[tuple[int, Affine], ...]
-    """An axis, and an index along it that reaches its size on padding."""
+    """Pairs of an axis and an index. A position is padding if the index is past that axis."""
 
     def __call__(self, position: Sequence[Any], sizes: Sequence[Any] | None = None) -> Any:
-        """Takes what `map_indices` takes. If the shape has open sizes, `sizes` is the real one."""
+        """Tests a position, which may be symbolic. `sizes` gives the actual size of any `?`."""
         sizes = self.shape if sizes is None else sizes
         if any(sizes[axis] is None for axis, _ in self.beyond):
             raise Error(f"where {_show(self.shape)} is padded depends on its open sizes")
@@ -300,7 +300,7 @@ def _negative(index_map: IndexMap, sizes: tuple[int, ...]) -> tuple[int, ...] | 
     for value, within in zip(_values(index_map), _apply(index_map, bounded(sizes))):
         if within.low >= 0 or maximize(-value, sizes)[0] <= 0:
             continue
-        # The first such index makes the better message: shrink the box while one is left in it.
+        # Report the first negative index: shrink the box for as long as it contains one.
         box = list(sizes)
         for axis in axes_of(value):
             box[axis] = bisect_left(
@@ -317,7 +317,7 @@ def _negative(index_map: IndexMap, sizes: tuple[int, ...]) -> tuple[int, ...] | 
 def _invert(index_map: IndexMap, sizes: tuple[int, ...]) -> Inversion:
     if 0 not in sizes:
         return invert(_values(index_map), sizes)
-    # No element lands anywhere, so any map is a way back. The usual one reads best.
+    # The tensor is empty, so any map is an inverse. Prefer the one for nonempty shapes.
     usual = invert(_values(index_map), [1] * len(sizes))
     return Inversion(usual.indices)
 
@@ -336,7 +336,7 @@ def _inverse_and_padding(
     if not index_map.pads(shape, extents):
         return inverse, Padding(shape, (), ())
 
-    # A position holds an element if the way back stays inside and leads forth to it again.
+    # A position holds an element if its inverse is in bounds and maps back to it.
     position = bounded(closed(extents))
     back = _apply(inverse, position)
     misses = [forth - start for forth, start in zip(_apply(index_map, back), position)]

@@ -16,10 +16,10 @@ from .solve import solve
 
 @dataclass(frozen=True)
 class Inversion:
-    """What is known of the way back from a map's results."""
+    """The outcome of inverting a map: its inverse, a collision, or neither."""
 
     indices: tuple[Affine, ...] | None
-    """Each index from the results, right wherever an element lands; `None` if none was found."""
+    """Each index in terms of the results, valid outside padding; `None` if none was found."""
     collision: tuple[Point, Point] | None = None
 
 
@@ -29,9 +29,9 @@ def bounded(sizes: Sequence[int]) -> list[Affine]:
 
 
 def invert(values: Sequence[Affine], sizes: Sequence[int]) -> Inversion:
-    """Inverts `values`, which are in unbounded symbols, on a box that is not empty."""
+    """Inverts the map `values` on a nonempty box. The symbols in `values` carry no bounds."""
     results = [Affine.symbol(axis) for axis in range(len(values))]
-    # What holds on every shape reads best, so the bounds only come in where they are needed.
+    # Try without bounds first: an inverse that holds on every shape is simpler.
     found = _solved_axes(values, results)
     if len(found) < len(sizes):
         box = [Affine.symbol(axis, 0, size - 1) for axis, size in enumerate(sizes)]
@@ -71,7 +71,7 @@ def _tied_axes(values: Sequence[Affine], ndim: int) -> list[set[int]]:
 def _staircases(
     values: Sequence[Affine], results: Sequence[Affine], sizes: dict[int, int]
 ) -> dict[int, Affine]:
-    """An irregular inverse as a table: one step for each position that an element lands on."""
+    """Tabulates an irregular inverse, as a sum of one step function for each element."""
     points, columns = tabulate(values, {axis: range(size) for axis, size in sizes.items()})
     position, positions, span = Affine(), np.zeros(prod(sizes.values()), object), 1
     for result, column in zip(results, columns):

@@ -1,4 +1,4 @@
-"""An index map applied to a shape, and the moves of a tensor that it describes."""
+"""`Placement` is an index map applied to a shape. `Move` is a copy into or out of one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Placement:
 
     @staticmethod
     def of(index_map: IndexMap, shape: Shape, extents: Shape | None = None) -> Placement:
-        """By default with the map's own extents. Equal placements share what they work out."""
+        """A cached placement, whose derived facts are shared. `extents` defaults to the map's."""
         return _shared(index_map, shape, extents)
 
     @staticmethod
@@ -54,7 +54,7 @@ class Placement:
 
     @cached_property
     def pads(self) -> bool:
-        """An empty axis counts as open, so that it does not hide the padding of the others."""
+        """Whether there is padding. An empty axis counts as `?`, so that it hides none."""
         shape, extents = ([size or None for size in sizes] for sizes in (self.shape, self.extents))
         return self.index_map.pads(shape, extents)
 
@@ -64,7 +64,7 @@ class Placement:
 
     @cached_property
     def open_axes(self) -> dict[int, int] | None:
-        """Where each axis of open size goes, or `None` if more happens to one than that."""
+        """The new position of each `?` axis, or `None` if one is split, fused or shifted."""
         moved: dict[int, int] = {}
         for position, (result, extent) in enumerate(zip(self.index_map.results, self.extents)):
             if extent is None:
@@ -83,12 +83,12 @@ class Placement:
         return all(self._stays(gap, 0, 0) for gap in gaps)
 
     def then(self, other: Placement) -> Placement | None:
-        """This placement followed by `other`, or `None` if no one map says that."""
+        """This placement followed by `other`, or `None` if no single map expresses that."""
         return _compose(self, other)
 
     @cached_property
     def inverse(self) -> Placement | None:
-        """The way back, if there is no padding and the map is not irregular."""
+        """The inverse, if there is no padding and the map is not irregular."""
         if self.pads or not self.index_map.has_inverse(self.shape):
             return None
         return _fitted(self.index_map.inverse(self.shape), self.extents, self.shape)
@@ -107,7 +107,7 @@ class Placement:
         return inner if forth and forth.agrees(self) else None
 
     def reordered_as(self, other: Placement) -> Placement | None:
-        """From our tensor to `other`'s, if the two hold as much padding, only in another order."""
+        """The map from our tensor to `other`'s, if one is a reordering of the other."""
         if self.open_axes is None or not self.index_map.has_inverse(self.shape):
             return None
         back, _ = self.index_map.non_surjective_inverse(self.shape)
@@ -192,12 +192,12 @@ class Fill:
 
 @dataclass(frozen=True)
 class Move:
-    """One copy of a tensor: into a placement, or back out of it."""
+    """A copy of a tensor into a placement or, with `restores`, back out of it."""
 
     placement: Placement
     restores: bool = False
     pad: Fill | None = None
-    """What the padding is filled with, on the way in. `None` leaves it open."""
+    """The value that a transform writes to the padding. `None` leaves it unspecified."""
 
     @property
     def result_shape(self) -> Shape:
@@ -208,7 +208,7 @@ class Move:
         return (self.placement.key, self.restores, self.pad if self.placement.pads else None)
 
     def plainest(self) -> Move:
-        """The same move, as a way in wherever that is possible."""
+        """The canonical form: a restore that drops no padding becomes a transform."""
         if self.placement.pads:
             return self
         if self.restores and (inverse := self.placement.inverse):

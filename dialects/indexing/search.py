@@ -1,6 +1,6 @@
-"""Looks for particular indices in a box: the largest value, or two that collide.
+"""Searches a box of indices for an expression's maximum, or for a collision of a map.
 
-Expressions here have axis numbers as their symbols' keys.
+The key of each symbol here is an axis number.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _slope(value: Affine, axis: int) -> tuple[Fraction, int]:
 
 
 def directions(value: Affine) -> dict[int, bool] | None:
-    """Whether the value rises along each axis, if it plainly either rises or falls."""
+    """For each axis, whether the value rises along it; `None` unless it is clearly monotonic."""
     rises: dict[int, bool] = {}
     for atom, coefficient in value.terms.items():
         if isinstance(atom, Symbol):

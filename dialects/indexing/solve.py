@@ -28,7 +28,7 @@ class _Equation:
     known: Affine
 
     def reduced(self) -> _Equation:
-        """Without a common factor, and with a positive largest coefficient."""
+        """Divides out the common factor, and makes the largest coefficient positive."""
         factor = gcd(*self.terms.values())
         if max(self.terms.values(), key=abs) < 0:
             factor = -factor
@@ -51,7 +51,7 @@ class _Equation:
         return _Equation({a: c for a, c in terms.items() if c}, known)
 
     def digits(self) -> list[_Equation] | None:
-        """Shorter equations that together say as much as this one."""
+        """Splits the equation into shorter ones that are together equivalent to it."""
         if len(self.terms) == 1:
             return [self]
         coefficients = list(self.terms.values())

@@ -1,4 +1,4 @@
-"""What a layout rule answers."""
+"""The return type of a layout rule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ..indexing import IndexMap, Layout
 
 @dataclass(frozen=True)
 class InferCorrectLayoutOutput:
-    """The layouts that an op needs and gives, and its attributes then. Empty, it declines."""
+    """An op's input and output layouts, and its attributes in them. An empty answer declines."""
 
     input_layouts: Sequence[Layout | IndexMap | str | None] = ()
     output_layouts: Sequence[Layout | IndexMap | str | None] = ()

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ..core.types import TensorSpec
 
 Label = Hashable
-"""Names an axis. Axes with one label go together."""
+"""Names an axis. Axes with the same label are reordered and blocked together."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Named:
 class Axes:
     """A label for each axis of each operand and result.
 
-    With the attributes rewritten, the op gives the same values when all its tensors order their
-    labels alike, and a tensor that has a `Named` attribute may order them as it likes.
+    The op must give the same values whenever all its tensors order their labels alike and its
+    attributes are rewritten to match. A tensor with a `Named` attribute may use any order.
     """
 
     operands: Sequence[Sequence[Label]]
@@ -55,11 +55,10 @@ class Axes:
     broadcasts: bool = False
     """Operands are aligned at their last axes, and a size of 1 stands for every position."""
     blockwise: bool = False
-    """Along `along` the op only joins tensors, or cuts one into equal parts, so it can take whole
-    blocks for positions."""
+    """The op only concatenates or evenly splits its `along` axes, so it works on whole blocks."""
     by_position: bool = False
-    """The op finds its axes by their position, which no attribute can change. In any other layout
-    it keeps its attributes, and stores the maps in `layouts`."""
+    """The op identifies its axes by position, with no attribute to rewrite. In another layout it
+    keeps its attributes, and stores the maps in `layouts`."""
     per_group: str | None = None
     """For a convolution, the letter of the kernel axis that spans the channels of one group."""
 

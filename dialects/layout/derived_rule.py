@@ -1,9 +1,9 @@
-"""The layout rule of every op that says how its axes correspond.
+"""Derives an op's layout rule from its `Axes`.
 
 One tensor is offered a layout, as an index map. Each result of that map is a *slot*: a whole axis,
-a block of one, or several axes fused. Every other tensor takes the slots of the labels that it
-has, in the same order, and the attributes that name axes are rewritten to match. If they cannot
-say as much, as for a softmax along a blocked axis, the op stores the maps in `layouts`.
+a block of one, or several axes fused. Every other tensor takes the slots of its own labels, in the
+same order, and the attributes that name axes are rewritten to match. If the attributes cannot
+express the layout, as for a softmax along a blocked axis, the op stores the maps in `layouts`.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class DerivedRule:
 
     name: str
     always_stores: bool = False
-    """For an op that is only a formula, and so has no attribute that names an axis."""
+    """Set for an op defined by a formula, which has no axis attributes to rewrite."""
 
     def __call__(
         self, attrs: Attrs, layouts: Sequence[Layout | str | None], types: Sequence[TensorSpec]
@@ -53,7 +53,7 @@ class DerivedRule:
             return InferCorrectLayoutOutput()
 
     def bind(self, types: Sequence[TensorSpec], attrs: Attrs) -> BoundRule:
-        """The rule for one op. Raises `Declined` if that keeps its layout."""
+        """Specialises the rule to one op. Raises `Declined` if the op must keep its layout."""
         match_axes = registry.lookup(self.name, registry.AXES)
         with registry.blame(self.name, "axes", match_axes):
             axes: Axes | str = match_axes(types, attrs)
@@ -63,7 +63,7 @@ class DerivedRule:
 
 
 def alphabetical(rank: int) -> Layout:
-    """The names of axes that an op gives no names."""
+    """The default names of a tensor's axes: `A`, `B`, `C` and so on."""
     if rank > len(ascii_uppercase):
         raise Declined(f"a layout cannot name {rank} axes")
     return Layout(ascii_uppercase[:rank])
@@ -72,7 +72,7 @@ def alphabetical(rank: int) -> Layout:
 @dataclass(frozen=True)
 class _Slot:
     expr: AffineExpr
-    """In dimensions that number `labels`."""
+    """Its dimension `i` stands for the axis `labels[i]`."""
     labels: tuple[Label, ...]
 
     @staticmethod
@@ -113,7 +113,7 @@ class BoundRule:
 
     @cached_property
     def first_alike(self) -> list[int]:
-        """For each port, the first at which an offer has the same effect, as in a long concat."""
+        """Maps each port to the first equivalent one, so that a long concat is asked only once."""
         first: dict[object, int] = {}
         whole = self.types[-1].shape
         return [
@@ -127,9 +127,9 @@ class BoundRule:
         return [named.get(port) or alphabetical(spec.ndim) for port, spec in enumerate(self.types)]
 
     def follow(self, offers: Mapping[int, Offer]) -> InferCorrectLayoutOutput:
-        """How the op runs if its first offered tensor has that layout, or else `Declined`.
+        """Derives all the op's layouts from the first offer, or raises `Declined`.
 
-        Only a convolution, whose kernel's layout is free, looks at a second offer.
+        Only a convolution looks at a second offer, because its kernel's layout is independent.
         """
         if not offers:
             return self._answer([IndexMap.from_axes(range(t.ndim)) for t in self.types], {})
@@ -155,10 +155,10 @@ class BoundRule:
         return self._answer(maps, {storage.PROPERTY: storage.encode(stored)})
 
     def _slots(self, port: int, index_map: IndexMap) -> list[_Slot]:
-        """The offered slots, among which the labels that the port lacks keep their places."""
+        """The slots of the offered map. Labels that the port lacks keep their positions."""
         own = self.labels[port]
         slots = [_Slot.of(result, own) for result in index_map.results]
-        # An axis of size 1 that was put in for broadcasting concerns no larger tensor.
+        # Drop unit axes inserted for broadcasting: larger tensors do not need them.
         if self.axes.along or self.axes.attrs or self.types[port].shape != self.types[-1].shape:
             slots = [slot for slot in slots if slot.labels]
         mentioned = {label for slot in slots for label in slot.labels}
@@ -192,7 +192,7 @@ class BoundRule:
         return taken
 
     def _is_unit(self, tensor: int, label: Label, port: int) -> bool:
-        """Whether an axis of size 1 stands for a longer one, so that it must not be padded."""
+        """Whether an axis of size 1 is broadcast to a longer one, and so must not be padded."""
         if self._sizes[tensor][label] != 1 or label not in self._long_labels:
             return False
         return label not in self.axes.along or self._sizes[port].get(label) != 1
@@ -272,7 +272,7 @@ class BoundRule:
     def _answer(
         self, maps: Sequence[IndexMap], changes: Mapping[str, Any], pad: float | None = None
     ) -> InferCorrectLayoutOutput:
-        """The answer, once the op's own type relation has confirmed it."""
+        """Builds the answer, after checking it against the op's type relation."""
         count, attrs = len(self.axes.operands), Attrs(self.attrs, **changes)
         types = [TensorSpec(m.map_shape(t.shape), t.dtype) for m, t in zip(maps, self.types)]
         try:
@@ -289,7 +289,7 @@ def _is_block(slot: _Slot) -> bool:
 
 
 def _merge_orders(tensors: Sequence[Sequence[Label]]) -> list[Label]:
-    """All labels, each following the one that it follows in the longest tensor that has it."""
+    """Merges the tensors' label orders into one. Tensors of higher rank take precedence."""
     merged: list[Label] = []
     for labels in sorted(tensors, key=len, reverse=True):
         position = 0

@@ -1,8 +1,8 @@
-"""Reads a formula's fusion pattern, and how its tensors' axes correspond, from its indices.
+"""Derives a formula's fusion pattern and its `Axes` from the indices that it reads.
 
-In `out[i, j] = sum(x[j, k] * w[i + k])`, the axes that `j` indexes go together position by
-position. Those of `i` go together too, but the op slides along them, and it reduces along `k`.
-This only guides layout planning: an op that stores its layouts is right in any of them.
+In `out[i, j] = sum(x[j, k] * w[i + k])`, the axes indexed by `j` correspond element by element.
+Those indexed by `i` correspond too, but the op slides along them, and it reduces along `k`. The
+result only guides layout planning: an op that stores its layouts is correct in any of them.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _Axis = tuple[Tensor, int]
 
 
 class _Groups:
-    """Sets of axes that go together, in none of which a tensor has two."""
+    """Disjoint sets of corresponding axes. No set holds two axes of one tensor."""
 
     def __init__(self) -> None:
         self._groups: dict[_Axis, dict[Tensor, int]] = {}
@@ -68,7 +68,7 @@ def axes_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Axes:
 
 
 def _pair_replaced_axis(operand: list[int], result: list[int], every: list[list[int]]) -> set[int]:
-    """Lets an axis follow the one whose place it takes, as a convolution's channels do."""
+    """Gives a result axis the label of the operand axis that it replaces, as in a convolution."""
     changed = [(old, new) for old, new in zip(operand, result) if old != new]
     if not len(operand) == len(result) > 2 or len(changed) != 1:
         return set()

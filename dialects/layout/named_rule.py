@@ -1,7 +1,7 @@
-"""The part of the derived layout rule for tensors whose layout an attribute names.
+"""The derived layout rule for tensors whose layout is an attribute, such as `data_layout`.
 
-A convolution is the one op whose tensors need not order their axes alike, and the one that reads
-padding: blocked channels are padded to a whole number of blocks, which then count as channels.
+Convolutions are special in two ways. Their tensors may order their axes differently, and they read
+padding: blocked channels are padded to whole blocks, and the padding counts as channels.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,11 +21,11 @@ _DATA, _KERNEL, _RESULT = range(3)
 
 
 class Declined(Error):
-    """Why an op cannot run in a layout, as a clause about "it"."""
+    """An op cannot run in a layout. The message is the reason, and calls the op "it"."""
 
 
 def written_layouts(axes: Axes, attrs: Attrs) -> dict[int, Layout]:
-    """The tensors that attributes name. One that is left out means the first operand's layout."""
+    """The layouts that attributes name, by tensor. An unset one defaults to the first operand's."""
     values = {r.tensor: attrs[name] for name, r in axes.attrs.items() if isinstance(r, Named)}
     named = {tensor: Layout(value or values[0]) for tensor, value in values.items()}
     tensors = [list(labels) for labels in (*axes.operands, *axes.results)]
@@ -68,7 +68,7 @@ def convolution_layouts(
     elif groups == 1:
         wide = {"I": _round_up(inputs, blocks["I"]), "O": _round_up(outputs, blocks["O"])}
     else:
-        # Padding joins as whole groups of its own, so no real channel ever reads it.
+        # Pad with whole extra groups, so that no real channel reads the padding.
         counts, blocks[part] = {"I": inputs // groups, "O": outputs // groups}, data.factor("C")
         groups = _round_up(groups, lcm(*(b // gcd(b, counts[a]) for a, b in blocks.items())))
         if groups != attrs.groups and not is_depthwise:
@@ -85,7 +85,7 @@ def convolution_layouts(
     for name, role in axes.attrs.items():
         if attrs[name] is not None:
             changes[name] = str(kernel if role.tensor == _KERNEL else data)
-    # Both factors must be 0, since 0 times NaN is not.
+    # Both data and kernel need zero padding, because 0 * NaN is NaN.
     return maps, changes, 0 if groups == 1 and wide["I"] not in (None, inputs) else None
 
 
@@ -111,7 +111,10 @@ def _round_up(size: int, block: int) -> int:
 
 
 def _suited_kernel(data: Layout, whole: str, per_group: bool | int | None) -> Layout:
-    """Ordered and blocked like the data. `per_group` is `True` where any count may be padded."""
+    """A kernel layout ordered and blocked like `data`.
+
+    `per_group` is the number of channels in a group, or `True` if any number may be padded.
+    """
     part, block = "IO".replace(whole, ""), data.factor("C")
     order = data.primal.translate(str.maketrans("NC", whole + part))
     fills_blocks = per_group is True or (per_group or 1) % block == 0

@@ -1,4 +1,8 @@
-"""Layout planning: what is legal (`choices`), worthwhile (`planning`) and applied (`patterns`)."""
+"""Layout planning.
+
+`choices` finds the layouts that each op accepts, `planning` picks the cheapest combination, and
+`patterns` rewrites the IR.
+"""
 
 from .choices import LayoutChoice
 from .convert import ConvertLayoutPass, convert_layout

@@ -1,4 +1,4 @@
-"""What is legal: asks an op's layout rule, and checks its answers."""
+"""Finds the layouts that an op can run in, by calling its layout rule and checking the answers."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ from ...dialects.rules.inference import attrs_of, convert_attrs, infer, specs_of
 
 @dataclass(frozen=True)
 class LayoutChoice:
-    """One way for an op to run. Ports number its operands, then its results."""
+    """One way for an op to run. A *port* is an operand or a result; operands come first."""
 
     placements: tuple[Placement, ...]
-    """Where each port's elements lie, from its layout as written and without `layouts`."""
+    """For each port, the map from its logical layout: as written, ignoring `layouts`."""
     changes: tuple[tuple[str, Attribute | None], ...] = ()
     """The properties that differ from the op's. `None` removes one."""
     pads: tuple[Fill | None, ...] = ()
@@ -41,7 +41,7 @@ class LayoutChoice:
     layouts: tuple[Layout | None, ...] = field(default=(), compare=False)
     """Each port's layout in the op's own names, where it has a name."""
     attrs: Attrs = field(default_factory=Attrs, compare=False)
-    """The op's attributes then."""
+    """The op's attributes under this choice."""
 
     @property
     def is_stored(self) -> bool:
@@ -50,7 +50,7 @@ class LayoutChoice:
 
 
 def why_fixed(op: Operation) -> str | None:
-    """The reason why an op is a border, whatever its rule says."""
+    """Why the op must keep its layouts whatever its rule says, or `None` if it need not."""
     if op.regions or op.successors:
         return "it has regions or successors"
     if registry.lookup(op.name, registry.LAYOUT_RULE) is None or not isinstance(op, IRDLOperation):
@@ -61,7 +61,7 @@ def why_fixed(op: Operation) -> str | None:
 
 
 class Rule:
-    """The layout rule of one op, or of any with the same name, types and properties."""
+    """An op's layout rule. Ops with the same name, types and properties share one."""
 
     def __init__(self, op: Operation) -> None:
         self.op, self.name, self.inputs = op, op.name, len(op.operands)
@@ -105,7 +105,7 @@ class Rule:
         )
 
     def answers(self, offers: Mapping[int, Offer]) -> list[LayoutChoice | str]:
-        """How the op can run when offered layouts for some of its ports, and why it cannot."""
+        """Offers layouts for some ports. Each answer is a choice, or the reason for a refusal."""
         if self.names is None:
             return [self._why_nameless]
         if (key := tuple(sorted(offers.items()))) not in self._answers:
@@ -179,7 +179,7 @@ class Rule:
         known = {port: layout for port, layout in named.items() if layout is not None}
         if len(known) < len(named):
             return []
-        # The other operands are offered as written, and then following the first offer.
+        # Offer the other operands as written, and again rearranged like each offered layout.
         written = self.names[: self.inputs]
         followers = [[_like(each, model) for each in written] for model in known.values()]
         vectors = [
@@ -238,7 +238,7 @@ class Rule:
         )
 
     def _changes(self, attrs: Attrs) -> tuple[tuple[str, Attribute | None], ...]:
-        """Only what differs, so that every other property keeps its exact attribute."""
+        """The properties that change. All others keep their exact attributes."""
         op_class, old = cast(type[IRDLOperation], type(self.op)), self.op.properties
         touched = [name for name, value in attrs.items() if value is not self.attrs.get(name)]
         new, before = (
@@ -267,7 +267,7 @@ class Rule:
 
 
 def _like(written: Layout, model: Layout) -> Layout:
-    """`written`, with the axes that `model` has ordered and blocked as they are there."""
+    """Reorders and blocks the axes of `written` as `model` does, where the two share them."""
     shared = [axis for axis in model.axes if axis.name in written]
     axes = [str(axis) for axis in shared]
     for position, axis in enumerate(written.axes):
@@ -277,7 +277,7 @@ def _like(written: Layout, model: Layout) -> Layout:
 
 
 class Rules:
-    """The rules of a program's ops. A network repeats its layers, so they are asked once."""
+    """A cache of rules, so that a network's repeated layers call their rule only once."""
 
     def __init__(self) -> None:
         self._rules: dict[Hashable, Rule] = {}

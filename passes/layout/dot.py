@@ -26,7 +26,7 @@ _NO_LAYOUT = "#eeeeee"
 
 @dataclass(frozen=True)
 class LayoutGraphTarget(Target):
-    """Draws what happens at run time: constants, and ops on them alone, are left out."""
+    """Draws the ops that run at run time, leaving out constants and ops that fold."""
 
     name = "relax-dot"
 

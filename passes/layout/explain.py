@@ -77,7 +77,7 @@ def _total(transforms: Sequence[Transform]) -> str:
 
 
 class _Story:
-    """Looks from a transform, past the ops that merely follow, for those that insist."""
+    """Finds the ops that force a transform, skipping those that accept any layout."""
 
     def __init__(
         self, module: ModuleOp, options_of: OptionsOf, unmet: Mapping[Operation, str]
@@ -100,7 +100,7 @@ class _Story:
         return self._nearest(transform, [transform.result], gives=False)
 
     def _nearest(self, transform: MovingOp, start: Iterable[SSAValue], gives: bool) -> str:
-        """Searches the region that shares the layout, in the given direction first."""
+        """Describes the nearest op that forces the layout: upstream if `gives`, else downstream."""
         pending, seen = deque((value, gives) for value in start), set[Operation]([transform])
         fallback = "nothing"
         while pending:
@@ -142,7 +142,7 @@ class _Story:
 
 
 def _is_picky(options: Candidates) -> bool:
-    """Whether a user's rule turns down a layout that is merely different."""
+    """Whether a user's rule declines an arbitrary layout: here, its axes reversed."""
     rule = options.rule
     if not rule.names or len(rule.names[0]) < 2:
         return False

@@ -1,7 +1,7 @@
-"""A block as the planner sees it: tensors between ops, with the layout changes taken out.
+"""The graph that the planner works on: a block's ops and tensors, without its layout changes.
 
-A value that only rearranges another is a *view* of that tensor, so what its users want is asked
-of the tensor itself, and the transform is made again only if the plan needs it.
+A value that only rearranges another tensor becomes a *view* of it. The view's users then ask that
+tensor for their layouts, and the transform is rebuilt only if the plan needs it.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from .choices import LayoutChoice
 from .requests import Candidates
 
 OPEN_SIZE = 32
-"""What a `?` counts as, when bytes are weighed."""
+"""The size assumed for a `?` when bytes are counted."""
 
 
 def bytes_of(shape: Shape, value: SSAValue) -> int:
@@ -44,22 +44,25 @@ def is_foldable(op: Operation) -> bool:
 @dataclass(eq=False)
 class PlannedTensor:
     value: SSAValue
-    """Some value with its element type."""
+    """A value that has the tensor's element type."""
     producer: Port | None = None
-    """`None` for a literal, which takes any layout for nothing."""
+    """`None` for a constant op, which can be folded into any layout at no cost."""
     is_constant: bool = False
     users: list[Port] = field(default_factory=list["Port"])
 
 
 @dataclass(eq=False)
 class PlannedOp:
-    """An op with its choices. Without `options` it has just one, unless it is part of a
-    signature that may change, which takes whatever is offered."""
+    """A node of the graph, with its layout choices.
+
+    A node without `options` has one fixed choice. The exception is an argument or a result of a
+    signature that may change, which accepts any layout.
+    """
 
     op: Operation | None = None
     options: Candidates | None = None
     signature: SSAValue | int | None = None
-    """The argument, or the number of the result, that it stands for."""
+    """The function argument, or the number of the function result, that the node stands for."""
     choices: list[LayoutChoice] = field(default_factory=list[LayoutChoice])
     ports: list[Port] = field(default_factory=list["Port"])
 
@@ -69,14 +72,14 @@ class PlannedOp:
 
     @property
     def is_border(self) -> bool:
-        """Whether it is fixed by something other than a padded transform, which has two ports."""
+        """Whether the node pins one tensor's layout. A padded transform is fixed, but has two."""
         return self.is_fixed and len(self.ports) == 1
 
 
 class TensorView(NamedTuple):
     tensor: PlannedTensor
     placement: Placement
-    """From the tensor to the value that is seen. It has an inverse."""
+    """The invertible map from the tensor to the value that views it."""
 
 
 @dataclass(eq=False)
@@ -87,7 +90,7 @@ class Port:
     view: Placement
 
     def form(self, choice: LayoutChoice) -> Placement | None:
-        """The layout of the tensor itself that a choice needs or gives."""
+        """The layout that `choice` needs or produces, relative to the tensor behind the view."""
         return self.view.then(choice.placements[self.number])
 
     def key(self, choice: LayoutChoice) -> Hashable:
@@ -140,7 +143,7 @@ class Graph:
             self._views[value] = self._moved(result, Move(placement))
 
     def _add_border(self, op: Operation) -> None:
-        """An op that takes and gives every value as it is written."""
+        """Adds an op that keeps the layouts of all its operands and results."""
         if op.results and constant_value(op.results[0]) is not None:
             if is_plain_tensor(value := op.results[0]):
                 self._views[value] = TensorView(
@@ -163,8 +166,8 @@ class Graph:
         step = placement.inverse if move.restores else placement
         if step and (seen := view.placement.then(step)) and seen.inverse:
             return TensorView(view.tensor, seen)
-        # Padding has no inverse. The move becomes a node that does nothing, but wants its operand
-        # padded, or gives its result padded.
+        # A move that pads has no inverse, so it cannot be a view. It becomes a fixed node that
+        # requires a padded operand, or produces a padded result.
         plain = Placement.identity(placement.extents)
         node = self._fixed_node(*((plain, placement) if move.restores else (placement, plain)))
         self._use(node, view)
@@ -214,7 +217,7 @@ def splits_the_plan(op: Operation) -> bool:
 
 
 def _only_sizes_restores(op: DimOp) -> bool:
-    """Such a size goes when its restore does, and so does not pin a layout."""
+    """Whether only restores use the size. It is erased with them, so it pins no layout."""
     return all(move_of(use.operation) for use in op.result.uses)
 
 

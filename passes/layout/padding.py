@@ -27,7 +27,7 @@ from ...dialects.rules.inference import attrs_of, specs_of
 
 _EVERYWHERE = "everywhere"
 _EXACT = (0, 1, np.inf)
-"""Magnitudes that every backend agrees on. For `tanh(0.5)`, they may differ in the last bit."""
+"""The magnitudes that all backends compute exactly. Others may differ in the last bit."""
 
 
 class _Fact(NamedTuple):
@@ -36,13 +36,13 @@ class _Fact(NamedTuple):
 
 
 class PaddingAnalysis:
-    """Remembers what it has found, so values must keep their meaning while it is in use."""
+    """Caches its facts by value, so rewrites must preserve each value while it is in use."""
 
     def __init__(self) -> None:
         self._facts: dict[SSAValue, _Fact | None] = {}
 
     def holds(self, value: SSAValue, placement: Placement) -> Fill | None:
-        """The number in all the padding that `placement` leaves in `value`, if that is known."""
+        """The value known to fill all the padding that `placement` leaves in `value`, or `None`."""
         pending = [value]
         while pending:
             top = pending[-1]

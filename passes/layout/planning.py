@@ -1,4 +1,4 @@
-"""What is worthwhile: gathers the choices of every op, and picks the cheapest combination."""
+"""Gathers the layout choices of every op, and picks the cheapest combination."""
 
 from __future__ import annotations
 
@@ -21,14 +21,22 @@ from .solver import Problem
 Cost = Callable[[Operation, LayoutChoice], float]
 """The price of running an op one way, in bytes moved. Infinity rules that way out."""
 
-# Among plans of equal cost: the fewest transforms, those at the borders, and the fewest changes.
-_CHANGED = 1j
-_ON_CONSTANT = (1 << 20) * 1j
-_STORED = 48 * _ON_CONSTANT
-_AT_BORDER = 64 * _ON_CONSTANT
-_INSIDE = 96 * _ON_CONSTANT
+
+class _TieBreak:
+    """Penalties that order plans of equal cost. The solver keeps them in a cost's imaginary part.
+
+    They favour fewer transforms, then transforms at the borders, then fewer changed ops.
+    """
+
+    CHANGED_OP = 1j
+    TRANSFORM_OF_CONSTANT = (1 << 20) * CHANGED_OP
+    STORED_LAYOUTS = 48 * TRANSFORM_OF_CONSTANT
+    TRANSFORM_AT_BORDER = 64 * TRANSFORM_OF_CONSTANT
+    TRANSFORM_INSIDE = 96 * TRANSFORM_OF_CONSTANT
+
 
 _SMALL_TABLE = 256
+"""The most combinations of choices around a tensor that get a single cost table."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ def plan(graph: Graph, cost: Cost | None = None) -> LayoutPlan:
 
 
 def gather_choices(graph: Graph) -> bool:
-    """Offers each op its neighbours' layouts, until none is new. Tells whether that came about."""
+    """Offers each op its neighbours' layouts until none is new. False if a limit was hit."""
     forms: dict[PlannedTensor, set[Placement]] = {tensor: set() for tensor in graph.tensors}
     known = {node: set(node.choices) for node in graph.nodes}
     pending: deque[tuple[PlannedTensor, Placement]] = deque()
@@ -80,7 +88,7 @@ def gather_choices(graph: Graph) -> bool:
             spread(node, choice)
     drain()
     for node in graph.nodes:
-        if node.options and not node.choices:  # Its rule had only empty answers.
+        if node.options and not node.choices:  # Its rule gave no usable answer.
             node.choices.append(node.options.rule.written)
             node.options = None
             spread(node, node.choices[0])
@@ -103,7 +111,7 @@ def _is_written(node: PlannedOp, choice: LayoutChoice) -> bool:
 
 
 class _Traffic:
-    """The layouts in which one tensor may be given and wanted, and the price of making each."""
+    """The layouts in which a tensor may be produced and used, and the cost of converting."""
 
     def __init__(self, tensor: PlannedTensor) -> None:
         source = tensor.producer
@@ -127,12 +135,13 @@ class _Traffic:
 
 def _price(source: Port, gives: LayoutChoice, user: Port, wants: LayoutChoice) -> complex:
     if source.tensor.is_constant:
-        return _ON_CONSTANT
+        return _TieBreak.TRANSFORM_OF_CONSTANT
     given, wanted = gives.placements[source.number], wants.placements[user.number]
     moved = bytes_of(wanted.extents, source.tensor.value)
     if given.pads and wanted.pads:  # The old padding is dropped before the new is added.
         moved += bytes_of(given.shape, source.tensor.value)
-    return moved + (_AT_BORDER if source.node.is_border or user.node.is_border else _INSIDE)
+    at_border = source.node.is_border or user.node.is_border
+    return moved + (_TieBreak.TRANSFORM_AT_BORDER if at_border else _TieBreak.TRANSFORM_INSIDE)
 
 
 class _Model:
@@ -146,7 +155,7 @@ class _Model:
             self.problem.add_costs([self.variables[node]], costs)
         self.traffic = {tensor: _Traffic(tensor) for tensor in graph.tensors}
         self.made: list[tuple[_Traffic, Hashable]] = []
-        """What each variable after the nodes' stands for."""
+        """The tensor and layout of each switch variable. These follow the nodes' variables."""
         for traffic in self.traffic.values():
             nodes = [traffic.producer, *traffic.wanted]
             if math.prod(len(node.choices) for node in nodes) <= _SMALL_TABLE and len(nodes) < 8:
@@ -155,7 +164,7 @@ class _Model:
                 self._add_switches(traffic)
 
     def _add_table(self, traffic: _Traffic, nodes: Sequence[PlannedOp]) -> None:
-        """A transform that several users share counts once."""
+        """Adds one cost table over a tensor's producer and users. Shared transforms count once."""
         nothing = [0j] * len(traffic.given)
         columns = [
             list(map(sum, zip(nothing, *(traffic.prices[k] for k in set[Hashable]().union(*keys)))))
@@ -165,7 +174,7 @@ class _Model:
         self.problem.add_costs([self.variables[node] for node in nodes], table)
 
     def _add_switches(self, traffic: _Traffic) -> None:
-        """The same for many users: a variable for each layout says whether it is made."""
+        """Like `_add_table`, for many users: a 0/1 variable says whether each layout is made."""
         for key, prices in traffic.prices.items():
             made = self.problem.add_variable(2)
             self.made.append((traffic, key))
@@ -191,7 +200,7 @@ class _Model:
             yield [*chosen.values(), *made]
 
     def _greedy(self) -> dict[PlannedOp, int]:
-        """Each node in turn takes what is cheapest after the choices before it."""
+        """Gives each node in turn its cheapest choice, given the choices of the nodes before it."""
         chosen: dict[PlannedOp, int] = {}
         made: set[tuple[_Traffic, Hashable]] = set()
         for node in self.variables:
@@ -221,6 +230,8 @@ def _own_costs(node: PlannedOp, cost: Cost | None) -> list[complex]:
             if not all(price > -math.inf for price in prices) or min(prices) == math.inf:
                 raise Error(f"{node.op.name}: its costs must allow some layout, but are {prices}")
     return [
-        price + _STORED * choice.is_stored + _CHANGED * (not _is_written(node, choice))
+        price
+        + _TieBreak.STORED_LAYOUTS * choice.is_stored
+        + _TieBreak.CHANGED_OP * (not _is_written(node, choice))
         for price, choice in zip(prices, node.choices)
     ]

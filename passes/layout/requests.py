@@ -1,4 +1,4 @@
-"""The layouts that the user asks for, and the choices that they leave an op."""
+"""The layouts that the user requests, and the choices of an op that satisfy them."""
 
 from __future__ import annotations
 
@@ -57,19 +57,19 @@ def _check_data_layout(layout: Layout) -> Layout:
 
 
 class Candidates:
-    """The choices of an op under a request, or under as much of that as it can meet."""
+    """An op's choices under a request. Trailing layouts that it cannot meet are dropped."""
 
     def __init__(self, rule: Rule, request: Sequence[Layout] = ()) -> None:
         self.rule = rule
         self.request: dict[int, Layout] = dict(enumerate(request))
         self.complaint: str | None = None
-        """What it cannot do, and why."""
+        """The part of the request that the op cannot meet, and why."""
         self._offered: dict[tuple[int, IndexMap], list[LayoutChoice]] = {}
         while self.request and (reason := self._why_not()):
             self.complaint = f"cannot run in {','.join(map(str, self.request.values()))}: {reason}"
             self.request.popitem()
         self.first = self._admitted(self.request)
-        """The choices before any neighbour has been heard."""
+        """The initial choices, before any neighbour has offered a layout."""
         if rule.bound and rule.names:
             if self.request:  # Keeping the other operands as they are may save moving them.
                 self.first += self._admitted(dict(enumerate(rule.names[:2])) | self.request)

@@ -17,7 +17,7 @@ from ...dialects.ops.moves import fill_of
 from .patterns import Mover, restore
 
 INDEX_MAP = "relax.index_map"
-"""On an argument or a result: the map from the layout that it had, for the function's callers."""
+"""The attribute that tells callers how a converted argument or result was rearranged."""
 
 
 def referenced_symbols(root: Operation) -> set[str]:

@@ -61,10 +61,11 @@ class Problem:
     def minimize(
         self, guesses: Iterable[Sequence[int]], limit: int | None = None
     ) -> tuple[list[int], bool]:
-        """The best value of each variable, and whether that is proven.
+        """Returns the best value of each variable, and whether the result is proven optimal.
 
-        Where every table would outgrow `limit`, a crowded variable keeps its value from the best
-        of the `guesses`. The others are still chosen exactly, so no guess is better.
+        If every elimination would need a table larger than `limit`, a variable with many neighbours
+        is fixed at its value in the best of the `guesses`. The others are still solved exactly, so
+        the result is never worse than a guess.
         """
         if limit is None:  # A small graph can afford larger tables.
             share = MAX_PLANNING_TABLE * 16 // max(len(self.sizes), 16)
@@ -96,10 +97,10 @@ class Problem:
 
 
 class _Graph:
-    """The variables that are left, and the tables that join them.
+    """The variables not yet eliminated, and the cost tables that connect them.
 
-    The next to go is the one with the smallest table or, with `small_first`, the fewest values.
-    Neither order suits every graph.
+    The next to be eliminated is the one with the smallest table or, with `small_first`, the fewest
+    values. Neither order suits every graph.
     """
 
     def __init__(
