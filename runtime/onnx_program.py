@@ -7,7 +7,7 @@ from xdsl.dialects import func
 
 from ..dialects.core.errors import Error
 from ..dialects.core.types import TensorSpec
-from ..frontend.onnx.importer import from_onnx
+from ..frontend.onnx.importer import check_ops, from_onnx
 from ..frontend.onnx.model import Source, graph_inputs, load_model, read_type, text
 from .signature import Input
 
@@ -25,6 +25,10 @@ class OnnxProgram:
         except Error:
             from_onnx(self.model)  # names the input, among all else that is wrong
             raise
+        # A model whose sizes are all fixed is imported at once, which finds every problem.
+        shapes = [each.shape for each in self.inputs]
+        if any(shape is None or not all(type(n) is int for n in shape) for shape in shapes):
+            check_ops(self.model)
         self.output_names = [text(each.name) for each in self.model.graph.output]
 
     def specialize(self, arguments: Sequence[TensorSpec]) -> func.FuncOp:

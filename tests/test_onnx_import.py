@@ -182,7 +182,11 @@ def test_all_problems_are_listed_at_once():
         ("y = Softmax<axis = 4>(x)", 17, "axis 4 is outside a rank-1 input"),
         ("y = Cast<to = 7>(x)", 17, "is declared as float32, but is computed as int64"),
         ("i = Constant<value_int = 3>() y = Gather(x, i)", 17, "the index 3 is outside"),
-        ("y = BatchNormalization<spatial = 0>(x, o, o, o, o)", 8, "'spatial' = 0 is not supported"),
+        (
+            "m = Unsqueeze<axes = [0, 1]>(x) y = BatchNormalization<spatial = 0>(m, o, o, o, o)",
+            8,
+            "with `spatial` = 0, tensor<1xf32> must be shaped as a sample",
+        ),
         ("y, m, v = BatchNormalization(x, o, o, o, o)", 9, "only its first 1 outputs"),
     ],
 )

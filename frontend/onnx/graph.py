@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -20,10 +20,14 @@ from ...dialects.core.types import TensorSpec
 from ...dialects.rules.builder import Value, as_value, current_site
 from . import schemas as schemas
 from .converters import CONVERTERS
+from .converters.common import cast as cast_to
+from .converters.common import widen
 from .converters.indexing import DEPENDS_ON_DATA
-from .converters.node import Item, Node, NotKnown, UseDefinition, as_outputs, standard_domain
-from .model import read_dtype, read_tensor, read_type, text
+from .converters.node import Item, Node, NotKnown, as_outputs, standard_domain
+from .model import read_dtype, read_tensor, read_type, text, weight_names
+from .ordering import in_order
 from .partial import PartialEvaluator
+from .problems import Problems
 
 
 class Skipped(Exception):
@@ -41,6 +45,12 @@ class NameScope:
     """The nodes that this is nested in, as errors name them."""
     outer: NameScope | None = None
     values: dict[str, Any] = field(default_factory=dict[str, Any])
+    graph_scopes: Mapping[str, NameScope] = field(default_factory=dict[str, "NameScope"])
+    """For each attribute of the call, the scope whose names a graph in it sees."""
+
+    def scopes_of(self, proto: NodeProto) -> dict[str, NameScope]:
+        """For each attribute of a node, the scope in which it was written."""
+        return {a.name: self.graph_scopes.get(a.ref_attr_name, self) for a in proto.attribute}
 
     def __getitem__(self, name: str) -> Item:
         if name not in self.values:
@@ -59,7 +69,7 @@ class NameScope:
 class Importer:
     def __init__(self, model: ModelProto, block: Block) -> None:
         self.evaluator = PartialEvaluator(block)
-        self.problems: dict[str, None] = {}
+        self.problems = Problems()
         self.needed_inputs: set[BlockArgument] = set()
         """The arguments whose elements some refused node would have had to know."""
         self._model = model
@@ -67,12 +77,50 @@ class Importer:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
     def run_graph(self, scope: NameScope, graph: GraphProto) -> None:
-        scope.values |= {each.name: each for each in graph.initializer}
-        scope.values |= {each.values.name: each for each in graph.sparse_initializer}
+        weights = {each.name: each for each in graph.initializer}
+        sparse = {each.values.name: each for each in graph.sparse_initializer}
+        scope.values = {**weights, **sparse, **scope.values}
         self._run_nodes(scope, graph.node)
 
-    def _run_nodes(self, scope: NameScope, nodes: Iterable[NodeProto]) -> None:
+    def check_nodes(self, scope: NameScope, nodes: Iterable[NodeProto]) -> None:
+        """Records the problems that nodes have whatever their inputs are, and converts nothing."""
+        for problem in self._unconvertible(scope, nodes):
+            self._record(*problem)
+
+    def _unconvertible(
+        self, scope: NameScope, nodes: Iterable[NodeProto]
+    ) -> list[tuple[NameScope, NodeProto, Error]]:
+        found: list[tuple[NameScope, NodeProto, Error]] = []
         for proto in nodes:
+            self._count_node()
+            try:
+                _, function, schema = self._find(scope, proto)
+                given = _bind_attributes(proto, scope.attributes)
+                if function is not None:
+                    inner = _function_scope(scope, proto, function, given)
+                    found += self._unconvertible(inner, function.node)
+                elif schema is not None:
+                    schemas.check(schema, proto, given)
+                    _check_dtypes(given)
+                    homes = scope.scopes_of(proto)
+                    bodies = [
+                        self._unconvertible(
+                            replace(homes[name], callers=_descend(scope, proto)), each.g.node
+                        )
+                        for name, each in given.items()
+                        if each.HasField("g")
+                    ]
+                    # A branch that is not taken is never converted, so one good branch may do.
+                    if proto.op_type != "If" or all(bodies):
+                        found += [problem for body in bodies for problem in body]
+            except Error as error:
+                if self._converted > MAX_IMPORTED_NODES:
+                    raise
+                found.append((scope, proto, error))
+        return found
+
+    def _run_nodes(self, scope: NameScope, nodes: Sequence[NodeProto]) -> None:
+        for proto in in_order(nodes):
             if not scope.callers:
                 # xDSL parses back only locations that are ASCII.
                 label = _name(proto).encode("ascii", "backslashreplace").decode()
@@ -93,6 +141,10 @@ class Importer:
 
     def _convert(self, scope: NameScope, proto: NodeProto) -> Sequence[Any]:
         self._count_node()
+        if proto.domain == schemas.SUBGRAPH_CALL and proto.op_type in scope.graph_scopes:
+            inputs = [scope[name] for name in proto.input]
+            given, homes = scope.attributes or {}, scope.graph_scopes
+            return self._run_subgraph(scope.callers, given, homes, proto.op_type, inputs)
         converter, function, schema = self._find(scope, proto)
         given = _bind_attributes(proto, scope.attributes)
         if schema is not None:
@@ -114,20 +166,27 @@ class Importer:
         opset = scope.opsets.get(standard_domain(proto.domain), 1)
         if converter is not None:
             wanted = [bool(name) for name in proto.output]
-            run_graph = partial(self._run_subgraph, scope, proto)
+
+            def run_graph(name: str, items: Sequence[Item]) -> list[Item]:
+                callers, homes = _descend(scope, proto), scope.scopes_of(proto)
+                return self._run_subgraph(callers, given, homes, name, items)
+
             node = Node(proto.op_type, opset, wanted, run_graph, self.evaluator, given, defaults)
-            try:
-                outputs = as_outputs(converter(node, *inputs))
-            except UseDefinition:
-                pass
-            else:
-                node.check_all_read()
-                if any(wanted[len(outputs) :]):
-                    raise Error(f"only its first {len(outputs)} outputs are supported")
-                return [_as_item(each) for each in outputs]
+            outputs = as_outputs(converter(node, *inputs))
+            node.check_all_read()
+            if any(wanted[len(outputs) :]):
+                raise Error(f"only its first {len(outputs)} outputs are supported")
+            return [_as_item(each) for each in outputs]
         assert schema is not None
+        halves = schemas.half_outputs(schema, inputs)
+        if halves:
+            inputs = [widen(each) if isinstance(each, Value) else each for each in inputs]
         function = schemas.definition(schema, opset, proto, given, inputs)
-        return self._call(scope, proto, function, inputs, {**defaults, **given})
+        results = self._call(scope, proto, function, inputs, {**defaults, **given})
+        return [
+            cast_to(each, "float16") if position in halves and isinstance(each, Value) else each
+            for position, each in enumerate(results)
+        ]
 
     def _find(
         self, scope: NameScope, proto: NodeProto
@@ -153,22 +212,29 @@ class Importer:
     ) -> list[Item]:
         if len(inputs) > len(function.input) or any(proto.output[len(function.output) :]):
             raise Error("has more inputs or outputs than its function")
-        inner = NameScope(
-            {**scope.opsets, **read_opsets(function.opset_import)},
-            {**{each.name: each for each in function.attribute_proto}, **attributes},
-            _descend(scope, proto),
-        )
+        inner = _function_scope(scope, proto, function, attributes)
         inner.values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         self._run_nodes(inner, function.node)
         return [inner[own] if name else None for own, name in zip(function.output, proto.output)]
 
     def _run_subgraph(
-        self, scope: NameScope, proto: NodeProto, graph: GraphProto, inputs: Sequence[Item]
+        self,
+        callers: tuple[str, ...],
+        attributes: Mapping[str, AttributeProto],
+        homes: Mapping[str, NameScope],
+        name: str,
+        inputs: Sequence[Item],
     ) -> list[Item]:
-        if len(inputs) != len(graph.input):
-            raise Error(f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}")
-        values = {info.name: each for info, each in zip(graph.input, inputs)}
-        inner = replace(scope, callers=_descend(scope, proto), outer=scope, values=values)
+        """Converts the graph in an attribute, which sees the names where it was written."""
+        graph = attributes[name].g
+        names = [info.name for info in graph.input]
+        if len(names) > len(inputs):  # Old exporters list the weights among the inputs.
+            weights = weight_names(graph)
+            names = [each for each in names if each not in weights]
+        if len(inputs) != len(names):
+            raise Error(f"its subgraph takes {len(names)} inputs, but gets {len(inputs)}")
+        values = dict(zip(names, inputs))
+        inner = replace(homes[name], callers=callers, outer=homes[name], values=values)
         self._count_node()
         self.run_graph(inner, graph)
         return [inner[each.name] for each in graph.output]
@@ -185,7 +251,8 @@ class Importer:
             if any(None in TensorSpec.from_type(each.type).shape for each in arguments):
                 problem += " (give `shapes`, if it follows from them)"
         *outer, last = (*scope.callers, _label(proto))
-        self.problems[f"{' > '.join([*outer[:2], last])}: {problem}"] = None
+        node = *outer, last, *proto.output
+        self.problems.add_node(_op(proto), node, " > ".join([*outer[:2], last]), problem)
 
     def _stand_in(self, scope: NameScope, name: str) -> Any:
         """A value of the type that ONNX infers, so that later nodes can still be checked."""
@@ -214,6 +281,21 @@ class Importer:
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {standard_domain(each.domain): each.version for each in imports}
+
+
+def _function_scope(
+    scope: NameScope,
+    proto: NodeProto,
+    function: FunctionProto,
+    attributes: Mapping[str, AttributeProto],
+) -> NameScope:
+    """The scope of a function's body, as yet without values, for a call that stands in `scope`."""
+    return NameScope(
+        {**scope.opsets, **read_opsets(function.opset_import)},
+        {**{each.name: each for each in function.attribute_proto}, **attributes},
+        _descend(scope, proto),
+        graph_scopes={k: home for k, home in scope.scopes_of(proto).items() if k in attributes},
+    )
 
 
 def _as_item(output: Any) -> Item:
@@ -245,6 +327,10 @@ def _check_without_inputs(proto: NodeProto, given: Mapping[str, AttributeProto])
     """What can still be said of a standard op that stands behind a refused node."""
     if proto.op_type == "NonZero":
         raise Error(DEPENDS_ON_DATA)
+    _check_dtypes(given)
+
+
+def _check_dtypes(given: Mapping[str, AttributeProto]) -> None:
     for name in ("to", "dtype", "output_dtype"):
         if name in given and given[name].i:
             read_dtype(given[name].i)
@@ -254,9 +340,12 @@ def _name(proto: NodeProto) -> str:
     return text(proto.name or next(iter(proto.output), ""))
 
 
+def _op(proto: NodeProto) -> str:
+    return ".".join(text(each) for each in (standard_domain(proto.domain), proto.op_type) if each)
+
+
 def _label(proto: NodeProto) -> str:
-    op = ".".join(text(each) for each in (standard_domain(proto.domain), proto.op_type) if each)
-    return f"{repr(op)[1:-1]:.80} node {_name(proto)[-120:]!r}"
+    return f"{repr(_op(proto))[1:-1]:.80} node {_name(proto)[-120:]!r}"
 
 
 def _descend(scope: NameScope, proto: NodeProto) -> tuple[str, ...]:

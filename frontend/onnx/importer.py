@@ -21,13 +21,6 @@ NAME = "onnx.name"
 """The attribute that holds the name of an argument or a result."""
 
 
-class Unsupported(Error):
-    """All that stands in the way of importing a model."""
-
-    needed_inputs: frozenset[str] = frozenset()
-    """The inputs whose elements would have had to be known."""
-
-
 def from_onnx(model: Source, shapes: Shapes | None = None) -> ModuleOp:
     """A module whose `@main` does what a model, or the file at a path, does.
 
@@ -36,6 +29,14 @@ def from_onnx(model: Source, shapes: Shapes | None = None) -> ModuleOp:
     if not isinstance(cast(object, shapes), Mapping | None):
         raise Error(f"`shapes` must map input names to shapes, but is {shapes!r:.80}")
     return import_model(load_model(model), shapes or {}, {})
+
+
+def check_ops(model: ModelProto) -> None:
+    """Refuses a model that has ops which no choice of input shapes would let us import."""
+    importer = Importer(model, Block())
+    importer.check_nodes(NameScope(read_opsets(model.opset_import)), model.graph.node)
+    if importer.problems:
+        raise importer.problems.as_error()
 
 
 def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) -> ModuleOp:
@@ -51,7 +52,7 @@ def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) 
             try:
                 type = input_spec(info, shapes.get(name)).to_type()
             except Error as error:
-                importer.problems[f"input {name!r:.120}: {error}"] = None
+                importer.problems.add(f"input {name!r:.120}", str(error))
                 scope.values[info.name] = Skipped
                 continue
             if name in bound:
@@ -65,11 +66,9 @@ def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) 
                 with suppress(Skipped):
                     results.append(_result(scope, info))
             except Error as error:
-                importer.problems[f"output {text(info.name)!r:.120}: {error}"] = None
+                importer.problems.add(f"output {text(info.name)!r:.120}", str(error))
         if importer.problems:
-            count = len(importer.problems)
-            heading = [f"the model has {count} problems:"] if count > 1 else []
-            refusal = Unsupported("\n  ".join([*heading, *importer.problems]))
+            refusal = importer.problems.as_error()
             refusal.needed_inputs = frozenset(arguments[a.index] for a in importer.needed_inputs)
             raise refusal
         importer.evaluator.finish(results)

@@ -1,11 +1,21 @@
 """Reads ONNX files, and their tensors, types and attributes as Python values."""
 
 import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
+from onnx.external_data_helper import load_external_data_for_tensor
 
 from ...dialects.core.errors import Error
 from ...dialects.core.limits import MAX_FOLDED_BYTES
@@ -21,7 +31,7 @@ _DTYPES = {
 
 
 def load_model(source: Source) -> ModelProto:
-    """A model with its weights. `onnx` refuses external data outside the model's folder."""
+    """A model with its weights. External data is read only from the model's folder."""
     where = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     if where is None and not isinstance(source, ModelProto | bytes):
         raise Error(f"expected a path or a ModelProto, but got {source!r:.80}")
@@ -29,7 +39,10 @@ def load_model(source: Source) -> ModelProto:
         if isinstance(source, ModelProto | bytes):
             model = source if isinstance(source, ModelProto) else ModelProto.FromString(source)
         else:
-            model = onnx.load(source, format="protobuf")  # pyright: ignore[reportUnknownMemberType]
+            model = onnx.load(source, "protobuf", load_external_data=False)  # pyright: ignore[reportUnknownMemberType]
+            for tensor in _all_tensors(model):
+                if tensor.data_location == TensorProto.EXTERNAL:
+                    _load_external(tensor, Path(source))
     except OSError as error:
         raise Error(f"cannot read the model: {error.strerror or error}", where) from None
     except Exception as error:
@@ -39,12 +52,54 @@ def load_model(source: Source) -> ModelProto:
     return model
 
 
+def _load_external(tensor: TensorProto, model: Path) -> None:
+    """Reads a tensor's file, which may be a link if it leads into the model's real folder.
+
+    In the Hugging Face cache, the model and its data are both links into one folder of blobs.
+    `onnx` checks the rest: that the path stays in its folder, and that the file has the bytes.
+    """
+    folder, real_folder = model.parent.resolve(), model.resolve().parent
+    entries = [each for each in tensor.external_data if each.key == "location"]
+    location = Path(entries[-1].value if entries else "")
+    named = Path(os.path.normpath(folder / location))
+    if not location.is_absolute() and named.is_relative_to(folder) and named.resolve() != named:
+        if not named.resolve().is_relative_to(real_folder):
+            raise Error(f"its data file {str(location)!r} is a link that leaves the model's folder")
+        folder, entries[-1].value = real_folder, str(named.resolve().relative_to(real_folder))
+    load_external_data_for_tensor(tensor, str(folder))
+
+
+def _all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor in a model. The search that `onnx` makes leaves out sparse ones."""
+    graphs = [model.graph]
+    attributes = [each for f in model.functions for node in f.node for each in node.attribute]
+    attributes += [each for function in model.functions for each in function.attribute_proto]
+    while graphs or attributes:
+        graphs += subgraphs(attributes)
+        sparse = [each for graph in graphs for each in graph.sparse_initializer]
+        for each in attributes:
+            yield from (each.t, *each.tensors)
+            sparse += [each.sparse_tensor, *each.sparse_tensors]
+        yield from (each for graph in graphs for each in graph.initializer)
+        yield from (part for each in sparse for part in (each.values, each.indices))
+        attributes = [each for graph in graphs for node in graph.node for each in node.attribute]
+        graphs = list[GraphProto]()
+
+
+def subgraphs(attributes: Iterable[AttributeProto]) -> Iterator[GraphProto]:
+    for each in attributes:
+        yield from [each.g] if each.HasField("g") else each.graphs
+
+
+def weight_names(graph: GraphProto) -> set[str]:
+    sparse = {each.values.name for each in graph.sparse_initializer}
+    return sparse | {each.name for each in graph.initializer}
+
+
 def graph_inputs(model: ModelProto) -> list[ValueInfoProto]:
     """The inputs that a caller gives. Old exporters list the weights among them too."""
-    graph = model.graph
-    weights = {each.name for each in graph.initializer}
-    weights.update(each.values.name for each in graph.sparse_initializer)
-    return [each for each in graph.input if each.name not in weights]
+    weights = weight_names(model.graph)
+    return [each for each in model.graph.input if each.name not in weights]
 
 
 def text(name: str | bytes) -> str:

@@ -6,14 +6,22 @@ from typing import Any, cast
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from ...dialects.core.errors import Error
+from ...dialects.rules.builder import Value
 from .converters.node import Item
+from .model import weight_names
 
 OLDEST_OPSET = 7
 """The first with NumPy's broadcasting. Older ops are taken if they were the same by then."""
+
+SUBGRAPH_CALL = "xdsl_relax.subgraph"
+"""The domain of a node that runs a graph attribute of the op being defined. Its op is the name."""
+
+_ACCEPTED_EARLY = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+"""Ops that ONNX Runtime accepts before the opset that added them, with the same signature."""
 
 
 @cache
@@ -22,6 +30,10 @@ def find(op_type: str, domain: str, opset: int | None) -> OpSchema | None:
         return None
     if opset is None:
         raise Error("the model imports no opset of its domain")
+    if not domain:
+        if op_type == "MeanVarianceNormalization" and opset < 9:
+            return None  # The experimental op of this name had other attributes.
+        opset = max(opset, _ACCEPTED_EARLY.get(op_type, opset))
     if not onnx.defs.has(op_type, opset, domain):
         raise Error(f"opset {opset} does not have this op")
     schema, newest = onnx.defs.get_schema(op_type, opset, domain), onnx.defs.onnx_opset_version()
@@ -68,7 +80,31 @@ def check_types(schema: OpSchema, inputs: Sequence[Item]) -> None:
 
 
 def has_definition(schema: OpSchema) -> bool:
-    return any(_definition_opsets(schema))
+    # Bernoulli is defined by an op that draws random numbers.
+    return any(_definition_opsets(schema)) and schema.name != "Bernoulli"
+
+
+def half_outputs(schema: OpSchema, inputs: Sequence[Item]) -> set[int]:
+    """The positions of an op's float16 outputs, if its definition should be run in float32.
+
+    A definition in float16 rounds after every step, and its sums overflow. Runtimes compute the
+    op in float32 and round once. An op with a subgraph keeps the types that the subgraph expects.
+    """
+    has_subgraph = any(each.type == OpSchema.AttrType.GRAPH for each in schema.attributes.values())
+    if has_subgraph:
+        return set()
+    dtypes = {
+        formal.type_str: item.dtype
+        for formal, item in zip(schema.inputs, inputs)
+        if isinstance(item, Value)
+    }
+    # An output whose type no input fixes has the type of the first input.
+    first = next(iter(dtypes.values()), None)
+    return {
+        position
+        for position, each in enumerate(schema.outputs)
+        if dtypes.get(each.type_str, first) == "float16" and "tensor(float16)" in each.types
+    }
 
 
 def _definition_opsets(schema: OpSchema) -> tuple[list[int], list[int]]:
@@ -96,12 +132,30 @@ def definition(
         for name, attribute in attributes.items():
             call.attribute.append(attribute)
             call.attribute[-1].name = name
+            if attribute.HasField("g"):
+                call.attribute[-1].g.CopyFrom(_subgraph_call(name, attribute.g))
         body = cast(Any, schema).get_context_dependent_function_with_opset_version(
             version, call.SerializeToString(), [_type(each).SerializeToString() for each in inputs]
         )
     if not body:
         raise Error("ONNX does not define this op for these attributes and types")
     return FunctionProto.FromString(body)
+
+
+def _subgraph_call(name: str, graph: GraphProto) -> GraphProto:
+    """A graph of one node that runs `graph`.
+
+    A definition inlines its graph attributes, where they would lose their initializers and the
+    outer names that they use. It is given this graph to inline in their place.
+    """
+    weights = weight_names(graph)
+    inputs = [each for each in graph.input if each.name not in weights]
+    call = GraphProto(name=name, input=inputs, output=graph.output)
+    for position, info in enumerate([*call.input, *call.output]):
+        info.name = f"{name}.{position}"
+    reads, gives = ([each.name for each in infos] for infos in (call.input, call.output))
+    call.node.add(op_type=name, domain=SUBGRAPH_CALL, input=reads, output=gives)
+    return call
 
 
 def _type(item: Item) -> TypeProto:

@@ -5,6 +5,7 @@ from . import control as control
 from . import creation as creation
 from . import elementwise as elementwise
 from . import indexing as indexing
+from . import legacy as legacy
 from . import linear as linear
 from . import normalization as normalization
 from . import quantization as quantization

@@ -1,9 +1,14 @@
 """Activations that ONNX has, as nodes or inside recurrent layers, and relax spells otherwise."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ....dialects import ops
+from ....dialects.core.types import kind
 from ....dialects.rules.builder import Value
+from .common import cast, widen
 from .node import Node, converts
 
 
@@ -75,6 +80,21 @@ def activation(node: Node, x: Value) -> Value:
 @converts("Gelu")
 def gelu(node: Node, x: Value) -> Value:
     return node.choose("approximate", {"none": ops.nn.gelu, "tanh": ops.nn.gelu_tanh})(x)
+
+
+@converts("Shrink")
+def shrink(node: Node, x: Value) -> Value:
+    is_float, bound, bias = kind(x.dtype) == "f", node["lambd"], node["bias"]
+    wide = widen(x) if is_float else cast(x, "float64")
+
+    def moved(by: float) -> Value:
+        if is_float:
+            return cast(wide + by, x.dtype)
+        # The sum is rounded toward zero. It is taken in integers, which keeps all 64 bits.
+        down = x + np.array(math.floor(by) % 2**64, np.uint64).astype(x.dtype)
+        return down if by.is_integer() else down + cast(wide < -by, x.dtype)
+
+    return ops.where(wide < -bound, moved(bias), ops.where(wide > bound, moved(-bias), 0))
 
 
 @converts("PRelu")

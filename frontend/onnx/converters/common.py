@@ -7,7 +7,7 @@ import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.core.types import normalize_axis
+from ....dialects.core.types import Array, normalize_axis
 from ....dialects.rules.builder import Value, as_value, emit
 from ..partial import Extent
 
@@ -73,6 +73,11 @@ def join(parts: Sequence[Value], axis: int) -> Value:
 
 def swap_last_axes(x: Value) -> Value:
     return ops.permute_dims(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def weighted(samples: Value, weights: Value | Array) -> Value:
+    """`samples * weights`, where a weight of zero gives zero even for an infinity or a NaN."""
+    return ops.where(ops.equal(weights, 0), 0, samples) * weights
 
 
 def cubic_weight(distance: Any, a: float) -> tuple[Any, Any]:

@@ -11,15 +11,22 @@ from ....dialects.core.errors import Error
 from ....dialects.core.types import Array
 from ....dialects.rules.builder import Value, as_value
 from ..model import read_type
-from .common import join, pick
+from .common import join, pick, reshape
 from .node import Item, Node, converts, static_size
 from .shapes import split_into
 
 
 @converts("If")
 def if_(node: Node, condition: Value) -> tuple[Item, ...]:
-    branches = node["else_branch"], node["then_branch"]
-    return tuple(node.run_graph(branches[node.scalar(condition, "the condition")], []))
+    node.ignore("then_branch", "else_branch")
+    taken = "then_branch" if node.scalar(condition, "the condition") else "else_branch"
+    return tuple(node.run_graph(taken, []))
+
+
+def _as_declared(single: Value, declared: ValueInfoProto) -> Value:
+    """A loop's counter or condition, with the rank that the body declares for it."""
+    type = declared.type.tensor_type
+    return reshape(single, [1] * len(type.shape.dim)) if type.HasField("shape") else single
 
 
 def _stack(steps: list[list[Item]], position: int, declared: ValueInfoProto, axis: int) -> Value:
@@ -43,7 +50,8 @@ def loop(
     for step in count() if trips is None else range(node.scalar(trips, "the trip count")):
         if condition is not None and not node.scalar(going, "the condition"):
             break
-        steps.append(node.run_graph(body, [as_value(np.array(step, np.int64)), going, *state]))
+        controls = map(_as_declared, [as_value(np.array(step, np.int64)), going], body.input)
+        steps.append(node.run_graph("body", [*controls, *state]))
         going, *state = cast(list[Any], steps[-1][: 1 + len(state)])
         # The specification ignores the body's condition here, but runtimes obey it.
         if condition is None and not node.scalar(going, "the body's condition"):
@@ -74,7 +82,7 @@ def scan(node: Node, *inputs: Value) -> tuple[Item, ...]:
             pick(x, axis, length - 1 - step if backward else step)
             for x, axis, backward in zip(scanned, in_axes, in_reversed, strict=True)
         ]
-        steps.append(node.run_graph(body, [*state, *slices]))
+        steps.append(node.run_graph("body", [*state, *slices]))
         state = steps[-1][:carried]
     outputs = zip(range(carried, len(body.output)), out_axes, out_reversed, strict=True)
     return *state, *(

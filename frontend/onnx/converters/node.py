@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from onnx import AttributeProto, GraphProto
+from onnx import AttributeProto
 
 from ....dialects.core.errors import Error
 from ....dialects.core.types import Array, normalize_axis
@@ -64,10 +64,6 @@ class NotKnown(Error):
         self.value = value
 
 
-class UseDefinition(Exception):
-    """A converter leaves this case to the function that defines the op in ONNX."""
-
-
 @dataclass
 class Node:
     """An ONNX node. `node["axis"]` is an attribute, its default, or `None`.
@@ -79,8 +75,8 @@ class Node:
     opset: int
     wanted: Sequence[bool]
     """For each output, whether it has a name."""
-    run_graph: Callable[[GraphProto, Sequence[Item]], list[Item]]
-    """Converts a subgraph on the given inputs."""
+    run_graph: Callable[[str, Sequence[Item]], list[Item]]
+    """Converts the subgraph in the attribute of this name, on the given inputs."""
     evaluator: PartialEvaluator
     _given: Mapping[str, AttributeProto]
     _defaults: Mapping[str, AttributeProto]

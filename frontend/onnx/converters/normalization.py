@@ -3,16 +3,18 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.core.types import normalize_axis
+from ....dialects.core.types import TensorSpec, normalize_axes, normalize_axis
 from ....dialects.rules.builder import Value
 from ....dialects.rules.inference import attrs_of
+from ..model import read_dtype
 from ..partial import size_product
-from .common import cast, positions, reshape, widen
-from .node import Node, UseDefinition, converts
+from .common import cast, check_fits, positions, reshape, widen
+from .node import Node, converts, static_size
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -27,8 +29,9 @@ def softmax(node: Node, x: Value) -> Value:
     function, axis = functions[node.op_type], normalize_axis(node["axis"], x.ndim)
     is_half = function is ops.nn.softmax and x.dtype == "float16" and node.opset >= 13
     if is_half and (x.shape[axis] or math.inf) <= np.finfo(np.float16).max:
-        # ONNX's definition rounds at each step. It is followed unless its sum could overflow.
-        raise UseDefinition
+        # ONNX's reference rounds at each step. It is followed unless its sum could overflow.
+        powers = ops.exp(x - ops.max(x, [axis], True))
+        return powers / ops.sum(powers, [axis], True)
     if node.opset >= 13 or all(size == 1 for size in x.shape[axis + 1 :]):
         return function(x, axis)
     # Older opsets work on all axes from `axis` on as one.
@@ -60,6 +63,20 @@ def subtract(node: Node, a: Value, b: Value) -> Value:
 
 @converts("BatchNormalization")
 def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value, ...]:
+    if not node.get("spatial", 1) and x.ndim > 2:
+        # Each element of a sample has parameters of its own, so it counts as a channel.
+        for each in parameters:
+            if not each.spec.agrees_with(TensorSpec(x.shape[1:], each.dtype)):
+                raise Error(
+                    f"with `spatial` = 0, {each.spec} must be shaped as a sample of {x.spec}"
+                )
+        batch, *sample = sizes = node.sizes(x)
+        flat = reshape(x, [batch, size_product(sample)])
+        return reshape(_batch_norm(node, flat, *map(ops.flatten, parameters))[0], sizes)
+    return _batch_norm(node, x, *parameters)
+
+
+def _batch_norm(node: Node, x: Value, *parameters: Value) -> tuple[Value, ...]:
     momentum, epsilon = node["momentum"], node["epsilon"]
     dtype = x.dtype if all(each.dtype == x.dtype for each in parameters) else widen(x).dtype
     data = cast(x if x.ndim > 1 else ops.expand_dims(x, [1]), dtype)
@@ -80,32 +97,65 @@ def instance_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
     return ops.nn.instance_norm(x, scale, bias, 1, list(range(2, x.ndim)), node["epsilon"])
 
 
+def _stashed(node: Node, x: Value) -> Value:
+    """The data in the type of its statistics: float32, or float64 if it or `stash_type` is."""
+    return cast(x, "float64") if node["stash_type"] == TensorProto.DOUBLE else widen(x)
+
+
 @converts("GroupNormalization")
 def group_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
-    if scale.shape != x.shape[1:2] or node.get("stash_type", 1) != 1 or x.ndim < 3:
-        raise UseDefinition
-    axes = list(range(2, x.ndim))
-    return ops.nn.group_norm(x, scale, bias, node["num_groups"], 1, axes, node["epsilon"])
+    groups, data = node["num_groups"], x if x.ndim > 2 else ops.expand_dims(x, [2])
+    if node["stash_type"] == TensorProto.DOUBLE:
+        data = cast(data, "float64")
+    weights = [cast(each, data.dtype) for each in (scale, bias)]
+    if node.opset < 21 and scale.shape == (groups,) != x.shape[1:2]:
+        # Before opset 21, the channels of a group share their scale and bias.
+        weights = [ops.repeat(each, static_size(x, 1) // groups, 0) for each in weights]
+    axes = list(range(2, data.ndim))
+    y = ops.nn.group_norm(data, weights[0], weights[1], groups, 1, axes, node["epsilon"])
+    return cast(y if x.ndim > 2 else ops.squeeze(y, [2]), x.dtype)
 
 
-def _trailing_axes(node: Node, x: Value, *weights: Value) -> list[int]:
-    """The axes to normalize, if a relax op can do so with these weights."""
-    axis = normalize_axis(node["axis"], x.ndim)
-    fits = all((each.shape, each.dtype) == (x.shape[axis:], x.dtype) for each in weights)
-    if not fits or node["stash_type"] != 1 or any(node.wanted[1:]):
-        raise UseDefinition
-    return list(range(axis, x.ndim))
+@converts("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def layer_norm(
+    node: Node, x: Value, scale: Value, bias: Value | None = None
+) -> Value | tuple[Value, ...]:
+    """SimplifiedLayerNormalization is ONNX Runtime's name for RMSNormalization."""
+    is_centred, epsilon = node.op_type == "LayerNormalization", node.get("epsilon", 1e-5)
+    if bias is not None and not is_centred:
+        raise Error("takes no bias")
+    first = normalize_axis(node.get("axis", -1), x.ndim)
+    axes, weights = list(range(first, x.ndim)), [scale] if bias is None else [scale, bias]
+    fits = all((each.shape, each.dtype) == (x.shape[first:], x.dtype) for each in weights)
+    if fits and node.get("stash_type", 1) == TensorProto.FLOAT and not any(node.wanted[1:]):
+        if not is_centred:
+            return ops.nn.rms_norm(x, scale, axes, epsilon)
+        bias = ops.zeros_like(scale) if bias is None else bias
+        return ops.nn.layer_norm(x, scale, bias, axes, epsilon)
+    for name, each in zip(("the scale", "the bias"), weights):
+        check_fits(name, each, x)
+    data = _stashed(node, x)
+    means = [ops.mean(data, axes, True)] if is_centred else []
+    centred = data - means[0] if is_centred else data
+    factor = ops.rsqrt(ops.mean(centred * centred, axes, True) + epsilon)
+    y = centred * factor * cast(scale, data.dtype)
+    y = cast(y if bias is None else y + cast(bias, data.dtype), scale.dtype)
+    if not any(node.wanted[1:]):
+        return y
+    return y, *(cast(each, read_dtype(node.get("stash_type", 1))) for each in (*means, factor))
 
 
-@converts("LayerNormalization")
-def layer_norm(node: Node, x: Value, scale: Value, bias: Value | None = None) -> Value:
-    bias = ops.zeros_like(scale) if bias is None else bias
-    return ops.nn.layer_norm(x, scale, bias, _trailing_axes(node, x, scale, bias), node["epsilon"])
-
-
-@converts("RMSNormalization")
-def rms_norm(node: Node, x: Value, scale: Value) -> Value:
-    return ops.nn.rms_norm(x, scale, _trailing_axes(node, x, scale), node["epsilon"])
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(node: Node, x: Value) -> Value:
+    if node.opset < 9:
+        chosen = [0, 1, 2, 3] if node["across_channels"] else [0, 2, 3]
+    else:
+        chosen = node["axes"] or None
+    axes, wide = sorted(normalize_axes(chosen, x.ndim)), widen(x)
+    y = wide - ops.mean(wide, axes, True)
+    if node.get("normalize_variance", 1):
+        y /= ops.sqrt(ops.mean(y * y, axes, True)) + node.get("epsilon", 1e-9)
+    return cast(y, x.dtype)
 
 
 @converts("LpNormalization")

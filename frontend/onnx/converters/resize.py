@@ -11,7 +11,7 @@ from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RESIZED_AXIS
 from ....dialects.core.types import Array, kind, normalize_axes
 from ....dialects.rules.builder import Size, Value
-from .common import cast, cubic_weight, widen
+from .common import cast, cubic_weight, weighted, widen
 from .node import Node, converts, static_size
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -187,5 +187,5 @@ def resize(node: Node, x: Value, *rest: Value | None) -> Value:
         else:
             indices, weights = _taps(node, stretch, at, mode)
             weights = weights.reshape(len(weights), *shape[axis:]).astype(y.dtype)
-            y = ops.sum(ops.take(y, indices, axis) * weights, [axis])
+            y = ops.sum(weighted(ops.take(y, indices, axis), weights), [axis])
     return cast(ops.where(is_outside, outside, y) if is_outside.any() else y, x.dtype)

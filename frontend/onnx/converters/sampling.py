@@ -9,8 +9,10 @@ import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.rules.builder import Value
-from .common import along, cast, cubic_weight, pick, reshape, widen
+from ....dialects.core.limits import MAX_RESIZED_AXIS
+from ....dialects.core.types import TensorSpec
+from ....dialects.rules.builder import Value, as_value
+from .common import along, cast, cubic_weight, pick, reshape, weighted, widen
 from .node import Node, converts, static_shape
 from .windows import KernelGeometry, add_bias
 
@@ -55,7 +57,7 @@ def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
             )
         )
         index = ops.broadcast_to(index, [batch, channels, index.size(2)])
-        terms.append(ops.where(is_inside, ops.gather_elements(flat, index, 2), 0) * weight)
+        terms.append(weighted(ops.where(is_inside, ops.gather_elements(flat, index, 2), 0), weight))
     return reduce(ops.add, terms)
 
 
@@ -89,6 +91,29 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Value:
         else:
             taps.append(_taps(fold(at, size), mode))
     return cast(reshape(_sample(image, taps), [x.size(0), x.size(1), *counts]), x.dtype)
+
+
+@converts("AffineGrid")
+def affine_grid(node: Node, theta: Value, size: Value) -> Value:
+    aligned, extents = node["align_corners"], node.extents(size, "`size`")
+    counts, rank = [each for each in extents[2:] if isinstance(each, int)], len(extents) - 2
+    if max(counts, default=0) > MAX_RESIZED_AXIS:
+        raise Error(f"the sizes {counts} are past the limit of {MAX_RESIZED_AXIS}")
+    if len(counts) < rank:
+        raise Error("needs the spatial sizes of the grid: give `shapes`")
+    batch = extents[0] if rank > 0 and isinstance(extents[0], int) else None
+    if rank not in (2, 3) or not theta.spec.agrees_with(
+        TensorSpec([batch, rank, rank + 1], theta.dtype)
+    ):
+        raise Error(f"`theta` is {theta.spec}, which does not suit the size {[batch, *counts]}")
+    # Each column of `theta` is shaped to broadcast to the result, (N, *counts, rank).
+    shape = [theta.size(0), *[1] * rank, rank]
+    *slopes, grid = (reshape(pick(widen(theta), 2, each), shape) for each in range(rank + 1))
+    for axis, (count, slope) in enumerate(zip(counts, reversed(slopes)), 1):
+        # As in ONNX Runtime, an aligned axis of size 1 lies at +1.
+        places = np.linspace(1, -1, count)[::-1] * (1 if aligned else 1 - 1 / max(count, 1))
+        grid += slope * along(as_value(places.astype(grid.dtype)), axis, rank + 2)
+    return cast(grid, theta.dtype)
 
 
 @converts("DeformConv")
@@ -130,16 +155,20 @@ def roi_align(node: Node, x: Value, boxes: Value, batch_indices: Value) -> Value
     if (samples := node["sampling_ratio"]) < 1:
         raise Error("needs a positive `sampling_ratio`: with 0, the data decides the samples taken")
     corners = widen(boxes) * node["spatial_scale"] - shift
-    y = ops.take(widen(x), batch_indices, 0)
-    # Averaged bilinear samples are separable: one matrix for each box and axis.
-    for size, bins, column in zip(
-        static_shape(x, 2), (node["output_height"], node["output_width"]), (1, 0), strict=True
-    ):
-        start, end = (along(pick(corners, 1, each), 0, 4) for each in (column, column + 2))
+    bins = [node["output_height"], node["output_width"]]
+    # The samples of a box, as (row of bins, column of bins, row in the bin, column in the bin).
+    places = np.indices([*bins, samples, samples]).reshape(2, 2, -1)
+    taps: list[list[Tap]] = []
+    for axis, (size, count) in enumerate(zip(static_shape(x, 2), bins, strict=True)):
+        start, end = (along(pick(corners, 1, each - axis), 0, 2) for each in (1, 3))
         extent = end - start if shift else ops.maximum(end - start, 1)
-        shares = np.linspace(0, 1, 2 * bins * samples + 1)[1::2]
-        at = start + extent * shares.reshape(bins, samples, 1).astype(y.dtype)
-        distance = abs(ops.clip(at, 0, size - 1) - np.arange(size).astype(y.dtype))
-        weights = ops.where((at >= -1) & (at <= size), ops.maximum(1 - distance, 0), 0)
-        y = ops.einsum([y, ops.mean(weights, [2])], "rcsk,rbs->rckb")
+        bin_index, within = places[:, axis].astype(corners.dtype)
+        width = extent / count
+        at = start + width * bin_index + width * (within + 0.5) / samples
+        # A sample up to one pixel outside reads the edge. One further out counts as zero.
+        is_near = (at >= -1) & (at <= size)
+        near = _taps(ops.clip(at, 0, size - 1), "linear")
+        taps.append([(index, ops.where(is_near, weight, 0)) for index, weight in near])
+    seen = _sample(ops.take(widen(x), batch_indices, 0), taps)
+    y = ops.mean(reshape(seen, [seen.size(0), seen.size(1), *bins, samples**2]), [4])
     return cast(y, x.dtype)

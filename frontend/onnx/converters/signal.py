@@ -53,6 +53,7 @@ def dft(node: Node, x: Value, length: Value | None = None, axis: Value | None = 
 def stft(
     node: Node, x: Value, hop: Value, window: Value | None = None, length: Value | None = None
 ) -> Value:
+    x = ops.expand_dims(x, [2]) if x.ndim == 2 else x  # A real signal may lack its last axis.
     total, step = static_size(x, 1), node.scalar(hop, "`frame_step`")
     size = total if window is None else static_size(window, 0)
     size = size if length is None else node.scalar(length, "`frame_length`")
