@@ -193,6 +193,12 @@ def test_rotary_embedding(dtype):
 def test_windows(op):
     for size, periodic, code in product([2, 7, 400], [0, 1], [1, 11]):
         check(op, 17, size, periodic=periodic, output_datatype=code)
+    check(op, 17, 8, output_datatype=6)
+
+
+def test_a_window_in_float64_has_all_its_digits():
+    window = run("BlackmanWindow", 17, 400, periodic=0, output_datatype=11)
+    np.testing.assert_allclose(window, np.blackman(400), rtol=0, atol=1e-14)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -249,3 +255,26 @@ def test_ops_of_old_files(op, inputs, attributes):
 def test_stft_of_a_signal_without_a_last_axis():
     check("STFT", 17, data(2, 16), 4, None, 8)
     check("STFT", 17, data(1, 16), 3, data(4), onesided=0)
+
+
+ROW = np.arange(1, 8, dtype=np.float32).reshape(1, 1, 7)
+
+
+def test_pools_follow_the_specification_where_onnx_runtime_does_not():
+    valid = {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}
+    assert run("MaxPool", 19, ROW, **valid).ravel().tolist() == [2, 4, 6]
+    same = {"kernel_shape": [3], "dilations": [2], "auto_pad": "SAME_UPPER"}
+    assert run("MaxPool", 19, ROW, **same).ravel().tolist() == [3, 4, 5, 6, 7, 6, 7]
+
+
+def test_resize_decides_ties_exactly():
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    y = run("Resize", 19, np.arange(20, dtype=np.float32), None, None, [12], **how)
+    assert y.tolist() == [index * 20 // 12 for index in range(12)]
+
+
+def test_resize_crops_an_axis_whose_scale_is_1():
+    x, how = np.add.outer(10 * np.arange(3), np.arange(2)).astype("float32"), {"mode": "linear"}
+    how["coordinate_transformation_mode"] = "tf_crop_and_resize"
+    y = run("Resize", 19, x, list(np.float32([0, 0, 0.5, 1])), list(np.float32([1, 1.5])), **how)
+    assert_same(y, np.add.outer([0, 5, 10], [0, 0.5, 1]).astype("float32"))

@@ -55,6 +55,7 @@ def test_a_long_chain_backwards_and_a_function_out_of_order():
 def test_a_cycle_is_named():
     model = parse_model("(float[3] x) => (y) { y = Neg(a) a = Add(x, b) b = Abs(c) c = Neg(a) }")
     assert "the nodes form a cycle: 'a' needs 'b' needs 'c' needs 'a'" in refusal(model)
+    assert "cycle: 'y' needs 'y'" in refusal(parse_model("(float[3] x) => (y) { y = Add(x, y) }"))
     model = parse_model("(float[3] x) => (y) { y = Neg(a) a = Abs(x) a = Neg(x) }")
     assert "out of order, and two give 'a'" in refusal(model)
 

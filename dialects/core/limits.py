@@ -49,7 +49,7 @@ MAX_UNROLLED_STEPS = 4096
 """Time steps of an ONNX RNN, GRU or LSTM."""
 
 MAX_RESIZED_AXIS = 1 << 20
-"""The size that an ONNX Resize gives one axis."""
+"""The size that an ONNX Resize or AffineGrid gives one axis."""
 
 MAX_FOURIER_LENGTH = 4096
 """The length of an ONNX DFT, or of a frame of an STFT."""

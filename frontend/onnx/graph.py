@@ -52,6 +52,9 @@ class NameScope:
         """For each attribute of a node, the scope in which it was written."""
         return {a.name: self.graph_scopes.get(a.ref_attr_name, self) for a in proto.attribute}
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.values or (self.outer is not None and name in self.outer)
+
     def __getitem__(self, name: str) -> Item:
         if name not in self.values:
             if self.outer is None:
@@ -120,7 +123,7 @@ class Importer:
         return found
 
     def _run_nodes(self, scope: NameScope, nodes: Sequence[NodeProto]) -> None:
-        for proto in in_order(nodes):
+        for proto in in_order(nodes, scope):
             if not scope.callers:
                 # xDSL parses back only locations that are ASCII.
                 label = _name(proto).encode("ascii", "backslashreplace").decode()

@@ -1,6 +1,6 @@
 """Sorts the nodes of a graph so that each follows the nodes whose outputs it reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
@@ -8,16 +8,23 @@ from ...dialects.core.errors import Error
 from .model import subgraphs, text, weight_names
 
 
-def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """A topological order. Nodes that are in order already stay as they are."""
+def in_order(nodes: Sequence[NodeProto], given: Container[str]) -> list[NodeProto]:
+    """A topological order. Nodes that are in order already stay as they are.
+
+    `given` holds the names that have values before any of the nodes runs.
+    """
     producers: dict[str, int] = {}
     reassigned: list[str] = []
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):
             if producers.setdefault(name, position) != position:
                 reassigned.append(name)
+
+    def is_given(name: str, reader: int) -> bool:
+        return producers[name] >= reader and name in given
+
     needs = [
-        [name for name in _reads(node) if producers.get(name, position) != position]
+        [name for name in _reads(node) if name in producers and not is_given(name, position)]
         for position, node in enumerate(nodes)
     ]
     if all(producers[name] < position for position, names in enumerate(needs) for name in names):

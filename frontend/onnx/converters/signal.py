@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with constant matrices."""
+"""Fourier transforms, as products with constant matrices, and their windows."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_FOURIER_LENGTH
 from ....dialects.core.types import normalize_axis
 from ....dialects.rules.builder import Value
-from .common import cast, cut, reshape
+from ..model import read_dtype
+from .common import cast, count_up, cut, reshape
 from .node import Node, converts, static_size
 
 
@@ -47,6 +48,26 @@ def dft(node: Node, x: Value, length: Value | None = None, axis: Value | None = 
     order = list(range(x.ndim))
     order[chosen], order[-2] = order[-2], order[chosen]
     return ops.permute_dims(_fourier(ops.permute_dims(x, order), count, inverse, onesided), order)
+
+
+_COSINE_WINDOWS = {
+    "HannWindow": (0.5, 0.5, 0),
+    "HammingWindow": (25 / 46, 21 / 46, 0),
+    "BlackmanWindow": (0.42, 0.5, 0.08),
+}
+
+
+@converts(*_COSINE_WINDOWS)
+def cosine_window(node: Node, size: Value) -> Value:
+    """Computed in float64, since the result may have that type."""
+    a0, a1, a2 = _COSINE_WINDOWS[node.op_type]
+    a0, a1 = node.get("alpha", a0), node.get("beta", a1)
+    if (length := node.scalar(size, "`size`")) < 0:
+        raise Error(f"`size` must not be negative, but is {length}")
+    period = length if node["periodic"] else length - 1
+    angles = cast(count_up(length), "float64") * (2 * np.pi) / period
+    window = (a0 + a2 * ops.cos(2 * angles)) - a1 * ops.cos(angles)
+    return cast(window, read_dtype(node["output_datatype"]))
 
 
 @converts("STFT")
