@@ -8,9 +8,11 @@ from support import apply, assert_same, parse
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry
+from xdsl_relax.dialects.ops.moves import move_of
 from xdsl_relax.passes import convert_layout
 
 Answer = rx.InferCorrectLayoutOutput
+CUBE = rx.TensorSpec((2, 2, 2))
 T = "tensor<1x4x2x2xf32>"
 CONV = f"relax.nn.conv2d(%a, %w) : ({T}, tensor<4x4x1x1xf32>) -> {T}"
 HEAD = f"(%x: {T}, %w: tensor<4x4x1x1xf32>, %n: index, %c: i1) -> {T}"
@@ -115,3 +117,11 @@ def test_the_garbage_collector_stays_on():
     states = set()
     convert_layout(program(lambda *_: states.add(gc.isenabled()), (2, 2)))
     assert states == {True}
+
+
+def test_a_transform_that_is_edited_in_place_is_read_again():
+    module = rx.trace(lambda x: ops.permute_dims(ops.permute_dims(x, (1, 0, 2)), (0, 2, 1)), CUBE)
+    first, second = named(module, "relax.permute_dims")
+    assert move_of(second).placement.index_map.permutation == (0, 2, 1)
+    second.properties["axes"] = first.properties["axes"]
+    assert named(apply(module, "canonicalize"), "relax.permute_dims") == []

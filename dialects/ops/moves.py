@@ -5,7 +5,9 @@ layout pass.
 """
 
 from dataclasses import replace
+from operator import is_
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, NoneAttr, TensorType, i64
@@ -31,6 +33,9 @@ from .layout import (
     layout_refill,
     layout_restore,
 )
+
+_MOVES = WeakKeyDictionary[Operation, tuple[tuple[object, ...], Move | None]]()
+"""Caches each op's move, with the types and properties that it was read from."""
 
 
 def is_plain_tensor(value: SSAValue) -> bool:
@@ -97,6 +102,15 @@ def _is_plain(op: MovingOp) -> bool:
 def _written_move(op: object) -> Move | None:
     if not isinstance(op, MovingOp) or isinstance(op, LayoutRefillOp) or not _is_plain(op):
         return None
+    parts = (op.x.type, op.result.type, *op.properties, *op.properties.values())
+    known = _MOVES.get(op)
+    # By identity, since attributes that hold 0.0 and -0.0 may compare equal.
+    if known is None or len(known[0]) != len(parts) or not all(map(is_, known[0], parts)):
+        known = _MOVES[op] = parts, _read_move(op)
+    return known[1]
+
+
+def _read_move(op: MovingOp) -> Move | None:
     x, result = TensorSpec.from_type(op.x.type), TensorSpec.from_type(op.result.type)
     attrs = attrs_of(op)
     if isinstance(op, PermuteDimsOp):
