@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
+from xdsl.ir import Operation
 
 from ..core.errors import Error
 from ..core.limits import MAX_EXPRESSION_DEPTH
@@ -226,6 +227,8 @@ class Tensor:
         self.dtype = check_runnable(dtype)
         self.name = name
         self.stage = stage
+        self.sources: tuple[Operation, ...] = ()
+        """The program's ops that the stage computes, producers first."""
 
     @property
     def ndim(self) -> int:

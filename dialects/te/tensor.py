@@ -104,12 +104,15 @@ def rebuild(tensor: Tensor, rewriter: Rewriter, replaced: dict[Tensor, Tensor]) 
     assert stage is not None
     inside, axes = rewriter.entering(stage.axes)
     if isinstance(stage, Compute):
-        return define(axes, inside(stage.body), tensor.name)
-    initial = replaced.get(stage.initial, stage.initial)
-    current = replaced[stage.current] = Tensor(initial.shape, initial.dtype, tensor.name)
-    indices = tuple(inside(index) for index in stage.indices)
-    renewed = Update(initial, current, tuple(axes), indices, inside(stage.value))
-    return Tensor(initial.shape, initial.dtype, tensor.name, renewed)
+        renewed = define(axes, inside(stage.body), tensor.name)
+    else:
+        initial = replaced.get(stage.initial, stage.initial)
+        current = replaced[stage.current] = Tensor(initial.shape, initial.dtype, tensor.name)
+        indices = tuple(inside(index) for index in stage.indices)
+        writes = Update(initial, current, tuple(axes), indices, inside(stage.value))
+        renewed = Tensor(initial.shape, initial.dtype, tensor.name, writes)
+    renewed.sources = tensor.sources
+    return renewed
 
 
 def redirect(node: Expr, replaced: dict[Tensor, Tensor]) -> Expr:

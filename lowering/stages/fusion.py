@@ -233,6 +233,7 @@ def _inline(tensor: Tensor, host: Tensor) -> Tensor:
         return redirect(node, replaced)
 
     fused = rebuild(host, Rewriter(visit=visit), replaced)
+    fused.sources = tuple(dict.fromkeys((*tensor.sources, *host.sources)))
     if not _is_view(tensor) and tensor.name not in (names := host.name.split(" + ")):
         fused.name = tensor.name if _is_view(host) else " + ".join([tensor.name, *names])
     return fused

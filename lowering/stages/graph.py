@@ -77,6 +77,8 @@ class StageGraph:
         with located(op):
             results = self._read(op, chain)
         self.values.update(zip(op.results, map(_plain, results), strict=True))
+        if not chain:
+            _set_source(results, op)
         if registry.find(op.name) and not may_fuse(op.name):
             touched = (self[each] for each in (*op.operands, *op.results))
             self.barriers.update(each for each in touched if isinstance(each, Tensor))
@@ -118,6 +120,15 @@ class StageGraph:
     def read_unregistered(self, op: Operation) -> Sequence[Tensor | Extent]:
         """The results of an op that has no legalizer. A subclass reads upstream ops here."""
         raise no_legalizer(op.name)
+
+
+def _set_source(results: Sequence[Tensor | Extent], op: Operation) -> None:
+    """Names `op` as the source of the stages that reading it has made."""
+    pending = [each for each in results if isinstance(each, Tensor)]
+    while pending:
+        if (tensor := pending.pop()).stage and not tensor.sources:
+            tensor.sources = (op,)
+            pending += tensor.stage.reads()
 
 
 def _check_sizes(op: Operation, operands: Sequence[Tensor | Extent]) -> None:

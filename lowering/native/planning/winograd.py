@@ -176,4 +176,6 @@ def _rewrite(
         [side, side, *batch, rows, columns, channels], forth, f"{name} (Winograd in)"
     )
     sums = te.compute([side, side, *batch, rows, columns, filters], multiply, f"{name} (Winograd)")
-    return te.compute(tensor.shape, back, f"{name} (Winograd out)")
+    result = te.compute(tensor.shape, back, f"{name} (Winograd out)")
+    padded.sources = tiles.sources = sums.sources = result.sources = tensor.sources
+    return result
