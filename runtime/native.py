@@ -14,7 +14,7 @@ from xdsl.dialects import func
 from ..dialects.core.errors import Error
 from ..dialects.core.types import Array
 from ..lowering.native.codegen.driver import COUNTER_STRIDE
-from ..lowering.native.codegen.module import MachineCode, Module, emit_module, optimize
+from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import Cpu, find_cpu, host
 from ..lowering.native.planning.memory import Arena, Buffer, aligned_empty, in_one_block
@@ -87,10 +87,10 @@ class _Workspace:
 class NativeProgram:
     """Takes contiguous arrays of the right types. It may be called from several threads at once."""
 
-    def __init__(self, plan: Plan, module: Module, cpu: Cpu, threads: int, guard: bool) -> None:
+    def __init__(self, plan: Plan, module: LLVMModule, cpu: Cpu, threads: int, guard: bool) -> None:
         self._code = MachineCode(module, cpu)
         self._run = _Run(self._code.address("run"))
-        self._costs = [(s.name, operations(s.nest), traffic(s.nest)) for s in plan.steps]
+        self._costs = [(s.name, operations(s.nest), traffic(s.nest)) for s in plan.kernels]
         is_small = sum(max(cost[1:]) for cost in self._costs) < _LEAST_WORK_FOR_THREADS
         self._threads = 1 if is_small else threads
         self._is_guarded = guard
@@ -102,7 +102,7 @@ class NativeProgram:
     def _link(self, plan: Plan, kernels: Sequence[str]) -> None:
         """Makes the driver's tables. Base 0 is the arena; inputs, outputs and constants follow."""
         in_use: list[list[Buffer]] = [[]]
-        for step in plan.steps:
+        for step in plan.kernels:
             in_use[-1] += [pointer.buffer for pointer in step.pointers]
             if step.is_awaited:
                 in_use.append([])
@@ -126,9 +126,9 @@ class NativeProgram:
                 ],
                 np.int64,
             )
-            for step in plan.steps
+            for step in plan.kernels
         ]
-        totals = accumulate(step.schedule.tasks for step in plan.steps)
+        totals = accumulate(step.schedule.tasks for step in plan.kernels)
         rows = [
             (
                 self._code.address(kernel),
@@ -136,7 +136,9 @@ class NativeProgram:
                 step.schedule.tasks,
                 total * step.is_awaited,
             )
-            for step, kernel, arguments, total in zip(plan.steps, kernels, self._arguments, totals)
+            for step, kernel, arguments, total in zip(
+                plan.kernels, kernels, self._arguments, totals
+            )
         ]
         self._steps = np.array(rows, np.int64)
         self._table = self._steps.ctypes.data, len(rows)

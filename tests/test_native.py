@@ -126,7 +126,7 @@ def test_code_for_another_architecture_is_refused():
 
 
 def kernel_names(function, *shapes, winograd=True):
-    steps = plan(main_of(function, *(normal(*shape) for shape in shapes)), host(), winograd).steps
+    steps = plan(main_of(function, *(normal(*shape) for shape in shapes)), host(), winograd).kernels
     return [step.name.replace("relax.", "") for step in steps if step.is_awaited]
 
 
@@ -139,7 +139,7 @@ def test_winograd_can_be_switched_off():
 
 
 def test_epilogues_fuse_and_write_straight_into_a_padded_concat():
-    steps = plan(main_of(fire, normal(1, 33, 15, 14)), host(), winograd=False).steps
+    steps = plan(main_of(fire, normal(1, 33, 15, 14)), host(), winograd=False).kernels
     fused = [s for s in steps if s.name == "relax.nn.conv2d + relax.add + relax.nn.relu"]
     (pool,) = (s for s in steps if s.name == "relax.nn.max_pool2d" and s.nest.folds())
     assert [step.pointers[0].buffer for step in fused] == [pool.pointers[1].buffer] * 2

@@ -27,7 +27,7 @@ def run(function, arrays, family, **caches):
     """The result, computed on up to two threads between guard zones, and the schedules taken."""
     steps, cpu = planned(function, arrays, family, **caches)
     (result,) = NativeProgram(steps, emit_module(steps, cpu), cpu, threads=2, guard=True)(arrays)
-    return result, [step.schedule for step in steps.steps]
+    return result, [step.schedule for step in steps.kernels]
 
 
 def sample(shape, dtype="float32"):

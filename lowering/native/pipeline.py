@@ -24,12 +24,12 @@ from .planning.constants import fold_stages
 from .planning.cpu import Cpu
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
-from .planning.memory import Pointer, View, flatten, place_in_target
-from .planning.nest import Nest, shape_of
+from .planning.memory import BufferView, Pointer, flatten, place_in_target
+from .planning.nest import LoopNest, shape_of
 from .planning.pieces import cut, make_safe
 from .planning.winograd import apply_winograd
 from .scheduling.packing import pack
-from .scheduling.plan import Plan, Progress, Step
+from .scheduling.plan import Kernel, Plan, Progress
 from .scheduling.schedule import Schedule
 from .scheduling.scheduler import choose_schedule
 
@@ -51,9 +51,9 @@ def plan(main: func.FuncOp, cpu: Cpu, winograd: bool, progress: Progress | None 
     if winograd:
         outputs = apply_winograd(outputs, graph.barriers, graph.constants, cpu)
     outputs = _own_buffers(fuse(outputs, graph.barriers))
-    views = {tensor: View.of_new_buffer(tensor) for tensor in (*inputs, *outputs)}
+    views = {tensor: BufferView.of_new_buffer(tensor) for tensor in (*inputs, *outputs)}
     groups = _place(outputs, views, graph.constants)
-    steps: list[Step] = []
+    steps: list[Kernel] = []
     for done, (name, nests) in enumerate(groups, 1):
         steps += _steps(name, nests, views, cpu)
         if progress:
@@ -72,30 +72,38 @@ def _own_buffers(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _place(
-    outputs: Sequence[Tensor], views: dict[Tensor, View], constants: dict[Tensor, Array]
-) -> list[tuple[str, list[Nest]]]:
+    outputs: Sequence[Tensor], views: dict[Tensor, BufferView], constants: dict[Tensor, Array]
+) -> list[tuple[str, list[LoopNest]]]:
     """Groups of nests that may run side by side. Readers go first, to take in what they copy."""
     tensors = schedule(outputs)
     for tensor in tensors:
         if tensor in constants:
-            views[tensor] = View.of_new_buffer(tensor, np.ascontiguousarray(constants[tensor]))
-    views.update((t, views.get(t) or View.of_new_buffer(t)) for t in tensors if t.stage is None)
-    groups: list[tuple[str, list[Nest]]] = []
+            views[tensor] = BufferView.of_new_buffer(
+                tensor, np.ascontiguousarray(constants[tensor])
+            )
+    views.update(
+        (t, views.get(t) or BufferView.of_new_buffer(t)) for t in tensors if t.stage is None
+    )
+    groups: list[tuple[str, list[LoopNest]]] = []
     for tensor in reversed(tensors):
         if tensor not in views:
-            views[tensor] = View.of_new_buffer(tensor, is_temporary=True)
+            views[tensor] = BufferView.of_new_buffer(tensor, is_temporary=True)
         if isinstance(stage := tensor.stage, Compute):
-            pieces = cut(Nest(stage.axes, load(tensor, stage.axes), stage.body))
+            pieces = cut(LoopNest(stage.axes, load(tensor, stage.axes), stage.body))
             groups.append((tensor.name, [e for e in pieces if not place_in_target(e, views)]))
         elif isinstance(stage, Update) and 0 not in tensor.shape:
             views[stage.current], axes = views[tensor], axes_over(tensor.shape)
-            writes = Nest(stage.axes, load(tensor, stage.indices), stage.value, is_serial=True)
+            writes = LoopNest(stage.axes, load(tensor, stage.indices), stage.value, is_serial=True)
             groups.append((tensor.name, cut(writes)))
-            groups.append((tensor.name, cut(Nest(axes, load(tensor, axes), stage.initial[axes]))))
+            groups.append(
+                (tensor.name, cut(LoopNest(axes, load(tensor, axes), stage.initial[axes])))
+            )
     return groups[::-1]
 
 
-def _steps(name: str, nests: Sequence[Nest], views: dict[Tensor, View], cpu: Cpu) -> Iterator[Step]:
+def _steps(
+    name: str, nests: Sequence[LoopNest], views: dict[Tensor, BufferView], cpu: Cpu
+) -> Iterator[Kernel]:
     for index, piece in enumerate(nests):
         nest = normalize(flatten(make_safe(piece), views), cpu)
         if not cpu.converts_float16 and any(n.dtype == "float16" for n in walk(nest.expressions)):
@@ -107,6 +115,6 @@ def _steps(name: str, nests: Sequence[Nest], views: dict[Tensor, View], cpu: Cpu
         yield _step(name, nest, chosen, index == len(nests) - 1)
 
 
-def _step(name: str, nest: Nest, chosen: Schedule, is_awaited: bool) -> Step:
+def _step(name: str, nest: LoopNest, chosen: Schedule, is_awaited: bool) -> Kernel:
     pointers = [each for each in nest.tensors() if isinstance(each, Pointer)]
-    return Step(name, nest, chosen, pointers, is_awaited)
+    return Kernel(name, nest, chosen, pointers, is_awaited)

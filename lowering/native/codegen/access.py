@@ -1,4 +1,4 @@
-"""Loads and stores of a tile: whole vectors where addresses allow, else the next best thing."""
+"""Emits a tile's loads and stores: contiguous vectors if possible, else shuffles or gathers."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ _LONGEST_SHUFFLED_STRIDE = 4
 
 
 @dataclass(frozen=True)
-class Place:
+class Address:
     """The address of a vector's first lane, as a pointer and a constant number of elements."""
 
     base: Value
     offset: int
     steps: Mapping[Var, int]
-    """How far a step within the tile moves it, for each variable that does so evenly."""
+    """The stride within the tile, for each variable whose stride is constant."""
     jumps: tuple[tuple[int, int], ...] = ()
     """`(run, jump)`: after every `run` lanes, it also moves by `jump`."""
 
@@ -43,8 +43,8 @@ class Memory:
         self.pointers, self.evaluate = pointers, evaluate
         self._addresses: dict[Expr, Affine] = {}
 
-    def locate(self, scope: TileScope, access: Load, point: Point) -> Place | None:
-        """`None` if the lanes' addresses differ by more than constants."""
+    def locate(self, scope: TileScope, access: Load, point: Point) -> Address | None:
+        """The access's address, or `None` if its lanes are not at constant offsets from it."""
         if access not in self._addresses:
             self._addresses[access] = address(access)
         position = self._addresses[access]
@@ -80,7 +80,7 @@ class Memory:
                 return None
             terms.append((self.evaluate(scope, node, point), weight))
         offset += sum(n * point.get(axis, 0) for axis, n in steps.items())
-        return Place(self._base(scope, access, terms), offset, steps, tuple(jumps))
+        return Address(self._base(scope, access, terms), offset, steps, tuple(jumps))
 
     def _quotient(self, scope: TileScope, span: Span, divisor: int) -> Value:
         if (key := ("quotient", id(span.start), divisor)) not in scope.known:
@@ -94,14 +94,14 @@ class Memory:
             pointer, element = self.pointers[access.tensor], stored_type(access.dtype)
             for value, weight in sorted(terms, key=lambda term: -abs(term[1])):
                 pointer = self.code.offset(pointer, self.builder.mul(value, I64(weight)), element)
-            scope.known[key] = pointer, terms  # which keeps their ids taken
+            scope.known[key] = pointer, terms  # holding `terms` keeps their ids unique
         return scope.known[key][0]
 
-    def pointer(self, access: Load, place: Place, further: int = 0) -> Value:
+    def pointer(self, access: Load, place: Address, further: int = 0) -> Value:
         return self.code.offset(place.base, place.offset + further, stored_type(access.dtype))
 
     def start(self, scope: TileScope, access: Load, point: Point) -> Value:
-        """The address of the first lane, for an access that has a place."""
+        """The address of the first lane, for an access that needs no gather."""
         place = self.locate(scope, access, point)
         assert place is not None
         return self.pointer(access, place)
@@ -118,8 +118,8 @@ class Memory:
             return self.builder.icmp_unsigned("!=", value, constant(value.type, 0))
         return value
 
-    def _load_once(self, scope: TileScope, access: Load, place: Place, point: Point) -> Value:
-        """Windows that overlap read the same place, by different indices."""
+    def _load_once(self, scope: TileScope, access: Load, place: Address, point: Point) -> Value:
+        """Loads each address once, although overlapping windows reach it by different indices."""
         code, element, axis = self.code, stored_type(access.dtype), scope.lane_axis
         offsets: tuple[int, ...] = ()
         if axis is not None and scope.is_vector(access):
@@ -150,7 +150,7 @@ class Memory:
         return value
 
     def _load_scattered(
-        self, access: Load, place: Place, offsets: Sequence[int], lanes: int
+        self, access: Load, place: Address, offsets: Sequence[int], lanes: int
     ) -> Value:
         element, lowest = stored_type(access.dtype), min(offsets)
         if (reach := max(offsets) - lowest) < _LONGEST_SHUFFLED_STRIDE * lanes:
@@ -165,7 +165,7 @@ class Memory:
         return value
 
     def as_stored(self, scope: TileScope, access: Load, value: Value) -> Value:
-        """Truths as bytes, and a scalar in each lane if there are lanes."""
+        """Widens booleans to bytes, and splats a scalar if the tile is vectorised."""
         if access.dtype == "bool":
             value = self.builder.zext(value, shaped_like(BYTE, value))
         return value if scope.lane_axis is None else self.code.splat(value, scope.lanes)
@@ -173,7 +173,7 @@ class Memory:
     def store(
         self, scope: TileScope, access: Load, point: Point, value: Value, streams: bool
     ) -> None:
-        """`streams` writes past the caches, and needs whole vectors to be aligned."""
+        """With `streams`, whole vectors get non-temporal stores, and must be aligned."""
         builder, place = self.builder, self.locate(scope, access, point)
         assert place is not None
         value = self.as_stored(scope, access, value)

@@ -19,7 +19,7 @@ def _plain_power(code: Code, x: Value, exponent: float) -> Value:
     builder = code.builder
     if exponent > 1:
         return reduce(builder.fmul, [x] * int(exponent))
-    # Unlike a root, a power takes minus infinity and minus zero for positive.
+    # Unlike `sqrt`, `pow` treats -inf as +inf and -0 as +0.
     is_lowest = builder.fcmp_ordered("==", x, constant(x.type, -math.inf))
     x = builder.select(is_lowest, builder.fneg(x), builder.fadd(x, constant(x.type, 0)))
     half = code.intrinsic("sqrt", x)
@@ -33,7 +33,7 @@ def emit_call(code: Code, node: Call, values: Sequence[Value]) -> Value:
     if primitive == "cast":
         return convert(code, values[0], last.dtype, node.dtype)
     if primitive in ("max", "min") and is_float(node.dtype):
-        # Beside a number, one instruction lets NaN through.
+        # Against a constant that is not NaN, one compare and select propagates NaN.
         for (bound, value), operand in zip((values, values[::-1]), node.operands):
             if isinstance(operand, Const) and operand.value == operand.value:
                 beyond = code.builder.fcmp_ordered(">" if primitive == "max" else "<", bound, value)
@@ -71,7 +71,7 @@ def beats(code: Code, dtype: str, largest: bool, x: Value, y: Value) -> Value:
 def pick_extreme(
     code: Code, dtype: str, largest: bool, a: Sequence[Value], b: Sequence[Value]
 ) -> list[Value]:
-    """The better of two `(value, position)` pairs, and of equals the earlier."""
+    """The more extreme of two `(value, position)` pairs. The earlier position wins a tie."""
     builder, is_no_worse = code.builder, code.builder.not_(beats(code, dtype, largest, a[0], b[0]))
     is_earlier = builder.and_(builder.icmp_signed("<", b[1], a[1]), is_no_worse)
     wins = builder.or_(beats(code, dtype, largest, b[0], a[0]), is_earlier)
@@ -161,7 +161,7 @@ def convert(code: Code, value: Value, source: str, target: str) -> Value:
 
 
 def _round_to_odd(code: Code, value: Value) -> Value:
-    """A float64 as a float32 from which float16 rounds as it would have from the float64."""
+    """Narrows to float32 by rounding to odd, which avoids double rounding on the way to float16."""
     builder = code.builder
     narrow = convert(code, value, "float64", "float32")
     back, bits = builder.fpext(narrow, value.type), builder.bitcast(narrow, shaped_like(I32, value))

@@ -153,7 +153,7 @@ class Code:
             self.call(f"llvm.masked.store.{_suffix(value.type)}.p0", VOID, value, pointer, mask)
 
     def stream(self, value: Value, pointer: Value, alignment: int) -> None:
-        """A store that goes past the caches."""
+        """A non-temporal store, which bypasses the caches."""
         store = self.builder.store(value, pointer, align=alignment)
         store.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
 
@@ -173,7 +173,7 @@ class Code:
         self.call("llvm.prefetch.p0", VOID, pointer, I32(int(write)), I32(2), I32(1))
 
     def transpose(self, rows: Sequence[Value]) -> list[Value]:
-        """Turns a square of vectors, by swapping ever smaller blocks across the diagonal."""
+        """Transposes a square of vectors, by swapping ever smaller blocks across the diagonal."""
         turned, lanes = list(rows), len(rows)
         half = lanes // 2
         while half:
@@ -194,7 +194,7 @@ class Code:
         return table
 
     def reserve(self, type: Type, length: int) -> Value:
-        """Room on the stack."""
+        """Allocates an array on the stack."""
         with self.builder.goto_entry_block():
             self.builder.position_at_start(self.function.entry_basic_block)
             start = self.builder.alloca(ir.ArrayType(type, length))
@@ -220,7 +220,7 @@ class Code:
         values: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
     ) -> Sequence[Value]:
-        """A loop of at least one step, through which `values` are carried."""
+        """A do-while loop whose loop-carried values start as `values`."""
         builder = self.builder
         before, head = builder.block, self.function.append_basic_block("loop")
         builder.branch(head)
@@ -237,7 +237,7 @@ class Code:
         return results
 
     def repeat(self, start: Value, stop: Value, step: int, body: Callable[[Value], object]) -> None:
-        """A loop of at least one step."""
+        """A do-while loop: the body runs at least once."""
 
         def carrying_nothing(position: Value, _: Sequence[Value]) -> Sequence[Value]:
             body(position)
@@ -247,7 +247,7 @@ class Code:
 
     @contextmanager
     def forever(self) -> Generator[Callable[[Value], None]]:
-        """An endless loop. What it gives leaves the loop if its argument is true."""
+        """An endless loop. Yields a function that emits a conditional break."""
         builder = self.builder
         head, after = (self.function.append_basic_block(name) for name in ("again", "left"))
         builder.branch(head)

@@ -2,9 +2,9 @@
 
 `run(steps, count, bases, counters, thread, threads, clock)`
 
-Each step's tasks are dealt out in equal runs, one for each thread, and a thread that has done its
-own takes from the others'. A step ends when its tasks have, not when every thread has come by,
-so a thread that has no core holds nobody up.
+A step runs one kernel. Its tasks are divided equally among the threads, and a thread that finishes
+early steals from the others. The barrier after a step counts finished tasks, not threads, so a
+descheduled thread that holds no task delays nobody.
 """
 
 import time
@@ -84,7 +84,7 @@ def _stamp(code: Code, clock: Value, step: Value) -> None:
 
 
 def _wait(code: Code, counter: Value, awaited: Value, cpu: Cpu) -> None:
-    """Spins, then offers its core to whoever holds the last task, then sleeps."""
+    """Waits until `counter` reaches `awaited`: first spins, then yields, then sleeps."""
     builder, spins = code.builder, code.variable(I64(0))
     with code.forever() as leave_if:
         done = builder.load_atomic(counter, "acquire", 8, typ=I64)

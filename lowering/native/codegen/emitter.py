@@ -1,4 +1,4 @@
-"""Writes the value of an expression at each point of a tile, sharing all that points share."""
+"""Emits an expression for each point of a tile, computing common subexpressions once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ _LONGEST_FLOAT32_SUM = 1 << 13
 _RUN = 1 << 9
 _LONGEST_STEP = 100
 
-Step = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
+_FoldStep = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
 
 
 class Emitter:
@@ -77,7 +77,7 @@ class Emitter:
             case Load():
                 return self.memory.load(scope, node, point)
             case Call() if is_vector and is_approximated(node):
-                return self._side_by_side(scope, node, point)
+                return self._interleaved(scope, node, point)
             case Call():
                 values = [self._operand(scope, each, point, is_vector) for each in node.operands]
                 return emit_call(self.code, node, values)
@@ -85,9 +85,11 @@ class Emitter:
                 assert isinstance(node, FoldResult)
                 return self._fold(scope, node, point)
 
-    def _side_by_side(self, scope: TileScope, node: Call, point: Point) -> Value:
-        """A long chain of instructions, for several points as one wide vector. LLVM splits that
-        into interleaved chains, which the processor would not find by looking ahead."""
+    def _interleaved(self, scope: TileScope, node: Call, point: Point) -> Value:
+        """Evaluates a polynomial for several points at once, as one wide vector.
+
+        LLVM splits it into interleaved dependency chains, which hides their latency.
+        """
         waiting = [
             p
             for p in scope.points(scope.free(node), point)
@@ -108,7 +110,7 @@ class Emitter:
         return scope.known[scope.key(node, point)]
 
     def hoist(self, scope: TileScope, roots: Iterable[Expr], point: Point) -> None:
-        """Computes, ahead of the loops still to be entered, the folds that do not need them."""
+        """Loop-invariant code motion: emits the folds that depend on no loop further in."""
         bound = {*scope.spans, *scope.carried}
         for node in walk(roots):
             if isinstance(node, FoldResult) and node.free <= bound:
@@ -139,7 +141,7 @@ class Emitter:
     def _combine(
         self, scope: TileScope, primitive: str, total: Value, term: Expr, point: Point, dtype: str
     ) -> Value:
-        """`total`, which is of `dtype`, with one more term."""
+        """Accumulates `term` into `total`, whose type is `dtype`."""
         as_vector = lanes_of(total) is not None
         is_product = isinstance(term, Call) and term.primitive == "mul" and is_float(dtype)
         if primitive == "add" and is_product and dtype == term.dtype != "float16":
@@ -188,7 +190,7 @@ class Emitter:
         return total
 
     def _loops(
-        self, scope: TileScope, axes: Sequence[Var], values: Sequence[Value], step: Step
+        self, scope: TileScope, axes: Sequence[Var], values: Sequence[Value], step: _FoldStep
     ) -> Sequence[Value]:
         if not axes:
             return step(scope.inside(), values)
@@ -206,7 +208,7 @@ class Emitter:
         term: Expr,
         points: Sequence[Point],
     ) -> Sequence[Value]:
-        """One accumulator for each point of the tile, all in one loop."""
+        """Emits one reduction loop, with an accumulator for each point of the tile."""
         fold, is_vector = node.fold, scope.is_vector(node)
         # Unrolled, the taps along a row share their loads with the neighbouring points.
         *looped, last = fold.axes
@@ -229,9 +231,9 @@ class Emitter:
         return self._summed_in_runs(scope, axes, inits, step)
 
     def _summed_in_runs(
-        self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: Step
+        self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: _FoldStep
     ) -> list[Value]:
-        """A long float32 sum, as short ones whose results are added in float64."""
+        """Splits a long float32 sum into short partial sums, and adds those in float64."""
         code, zeros = self.code, [constant(each.type, 0) for each in inits]
         cut = max(n for n in range(len(axes)) if count(axes[n:]) > _RUN)
         axis, inner, run = axes[cut], axes[cut + 1 :], _RUN // count(axes[cut + 1 :])
@@ -259,7 +261,7 @@ class Emitter:
     def _carried(
         self, scope: TileScope, node: FoldResult, points: Sequence[Point]
     ) -> list[Sequence[Value]]:
-        """A fold of any kind, step by step."""
+        """Emits a general fold as a sequential loop that carries its accumulators."""
         fold, is_vector = node.fold, scope.is_vector(node)
         carried = {**scope.carried, **dict.fromkeys(fold.accumulators, scope.free(node))}
 
@@ -274,7 +276,7 @@ class Emitter:
     def _along_row(
         self, scope: TileScope, node: FoldResult, point: Point, lanes: int
     ) -> Sequence[Value]:
-        """A scalar fold with its last axis in the lanes, which are merged at the end."""
+        """Vectorises a fold along its own last axis, and then reduces across the lanes."""
         fold, axis = node.fold, node.fold.axes[-1]
         across = replace(scope, lane_axis=axis, lanes=lanes)
         if (reduction := fold.as_reduction()) is None:
@@ -300,7 +302,7 @@ class Emitter:
         ]
 
     def _extreme_of_row(self, scope: TileScope, fold: Fold, point: Point) -> list[Value]:
-        """The value and its position. 32-bit positions take half the registers and selects."""
+        """A vectorised argmax or argmin. Indices are 32-bit if they fit, to save registers."""
         code, builder, (axis,) = self.code, self.builder, fold.axes
         term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
         index = I32 if size(axis) < 1 << 31 else I64
@@ -327,7 +329,7 @@ class Emitter:
         advance: Callable[[TileScope, Point, Sequence[Value]], Sequence[Value]],
         merge: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
     ) -> list[Value]:
-        """Several vectors of accumulators go along the row side by side, to hide latency."""
+        """Reduces a row with several independent vector accumulators, to hide latency."""
         code, lanes, width, (*outer, axis) = self.code, scope.lanes, len(neutral), fold.axes
         vectors = min(_VECTORS_ALONG_A_ROW, -(-size(axis) // lanes))
         length = vectors * lanes
@@ -367,7 +369,7 @@ class Emitter:
         return [self.builder.extract_element(each, I32(0)) for each in totals]
 
     def _prefetch_next_page(self, scope: TileScope, fold: Fold, point: Point) -> None:
-        """A processor may stop fetching ahead at the end of each page of a long read."""
+        """Prefetches a page ahead in a long read, as hardware prefetchers stop at page ends."""
         axis = fold.axes[-1]
         for access in (each for each in loads(fold.steps) if stride(each, axis) == 1):
             width = itemsize(access.dtype)

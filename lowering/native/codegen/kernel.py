@@ -9,7 +9,7 @@ from typing import Any
 
 from ....dialects.te.expr import Call, Expr, FoldResult, Var, walk
 from ..planning.cpu import Cpu
-from ..planning.nest import Nest, size
+from ..planning.nest import LoopNest, size
 from ..scheduling.functions import is_approximated
 from ..scheduling.schedule import Schedule, Stores
 from .code import I64, POINTER, Code, Type, Value
@@ -21,13 +21,13 @@ from .tile import Point, Span, TileScope
 _MOST_UNROLLED_EPILOGUES = 8
 
 
-def emit_kernel(module: Any, name: str, nest: Nest, schedule: Schedule, cpu: Cpu) -> None:
+def emit_kernel(module: Any, name: str, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
     code = Code(module, name, [POINTER, POINTER, I64], cpu.vector_bytes == 64)
-    _Kernel(code, nest, schedule, cpu).emit()
+    _KernelWriter(code, nest, schedule, cpu).emit()
 
 
-class _Kernel:
-    def __init__(self, code: Code, nest: Nest, schedule: Schedule, cpu: Cpu) -> None:
+class _KernelWriter:
+    def __init__(self, code: Code, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
         self.code, self.builder = code, code.builder
         self.nest, self.schedule = nest, schedule
         pointers = {each: self._pointer(index) for index, each in enumerate(nest.tensors())}
@@ -66,7 +66,7 @@ class _Kernel:
     def emit(self) -> None:
         schedule, panel = self.schedule, self.schedule.panel
         scope = TileScope(lane_axis=schedule.lane_axis, lanes=schedule.lanes)
-        # A panel changes from task to task by its tile, or by its batch.
+        # Prefetch only if the next task reads another panel: of another tile, or batch.
         if panel is not None and (schedule.task_order or len(panel.free & {*self.nest.axes}) > 1):
             fetch_next_panel(self.emitter, self.nest, schedule, self._corner(scope, self.starts))
         if schedule.fetched:
@@ -75,7 +75,7 @@ class _Kernel:
             self.fetchers = next_block_fetchers(self.emitter, self.nest, schedule, corner)
         self._loops(scope, schedule.order)
         if schedule.stores is not Stores.CACHED:
-            self.builder.fence("seq_cst")  # such stores are not otherwise ordered
+            self.builder.fence("seq_cst")  # non-temporal stores are weakly ordered
         self.builder.ret_void()
 
     def _corner(self, scope: TileScope, starts: Mapping[Var, Value]) -> TileScope:
@@ -137,7 +137,7 @@ class _Kernel:
                 fetcher.fetch(index, len(stores))
 
     def _row_by_row(self, scope: TileScope, row: Var) -> None:
-        """A long epilogue needs registers, so the tile's sums wait on the stack for a loop."""
+        """Spills the accumulators and loops over the rows, as a long epilogue needs registers."""
         code, builder, span = self.code, self.builder, scope.spans[row]
         parked: list[tuple[Expr, Point, Value, Type]] = []
         for node in walk([self.nest.value]):

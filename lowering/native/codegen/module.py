@@ -1,4 +1,4 @@
-"""Writes a plan as one LLVM module, in which nests that are alike share a kernel."""
+"""Writes a plan as one LLVM module, in which equal kernels share a function."""
 
 import re
 from collections.abc import Hashable
@@ -13,18 +13,18 @@ from .kernel import emit_kernel
 
 
 @dataclass(frozen=True)
-class Module:
+class LLVMModule:
     text: str
     kernels: list[str]
-    """The name of each step's function."""
+    """The name of each kernel's function."""
 
 
-def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> Module:
+def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMModule:
     module = ir.Module("relax", ir.Context())
     module.triple = cpu.triple
     names: dict[Hashable, str] = {}
     kernels: list[str] = []
-    for step in plan.steps:
+    for step in plan.kernels:
         key = step.nest.signature(), step.schedule.signature(step.nest.axes)
         if key not in names:
             # Only letters and digits of a user's names reach a symbol.
@@ -33,15 +33,15 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> Modul
             emit_kernel(module, names[key], step.nest, step.schedule, cpu)
         kernels.append(names[key])
         if progress:
-            progress(len(kernels), len(plan.steps))
+            progress(len(kernels), len(plan.kernels))
     emit_driver(module, cpu)
-    return Module(str(module), kernels)
+    return LLVMModule(str(module), kernels)
 
 
 class MachineCode:
     """A module in memory, ready to run. The code is freed with this object."""
 
-    def __init__(self, module: Module, cpu: Cpu) -> None:
+    def __init__(self, module: LLVMModule, cpu: Cpu) -> None:
         machine = cpu.machine()
         self._engine = llvm.create_mcjit_compiler(optimize(module.text, machine), machine)
         self._engine.finalize_object()
@@ -51,7 +51,7 @@ class MachineCode:
 
 
 def optimize(text: str, machine: Any) -> Any:
-    """Only tidies up: tiling and vectorisation are done, and LLVM's own would undo them."""
+    """Runs only clean-up passes. LLVM's loop passes would undo our tiling and vectorisation."""
     module = llvm.parse_assembly(text)
     module.data_layout = str(machine.target_data)
     module.verify()

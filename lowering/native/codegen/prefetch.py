@@ -1,4 +1,4 @@
-"""Has each task fetch, a little at a time, what the next one will need from main memory."""
+"""Software prefetching: each task prefetches the next task's data, spread over its own work."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,17 @@ import numpy as np
 
 from ....dialects.te.expr import Fold, Load
 from ..planning.cpu import CACHE_LINE
-from ..planning.nest import Nest, count, itemsize, size, stride
+from ..planning.nest import LoopNest, count, itemsize, size, stride
 from ..scheduling.schedule import Schedule, Stores
 from .code import I64, POINTER, Code, Value
 from .emitter import Emitter
 from .tile import Span, TileScope
 
 
-def fetch_next_panel(emitter: Emitter, nest: Nest, schedule: Schedule, corner: TileScope) -> None:
-    """Packed weights lie in the order of their tasks. `corner` is where this task starts."""
+def fetch_next_panel(
+    emitter: Emitter, nest: LoopNest, schedule: Schedule, corner: TileScope
+) -> None:
+    """Prefetches the packed panel that follows this task's. `corner` is where this task starts."""
     code, memory, panel = emitter.code, emitter.memory, schedule.panel
     assert panel is not None
     fold = next((f for f in nest.folds() if not panel.free.isdisjoint(f.axes)), None)
@@ -40,7 +42,7 @@ def fetch_next_panel(emitter: Emitter, nest: Nest, schedule: Schedule, corner: T
 
 
 class Fetcher:
-    """Goes through a table of offsets from `origin`, an equal share in each of `tiles`."""
+    """Prefetches a table of offsets from `origin`, spread evenly over `tiles` tiles."""
 
     def __init__(
         self, code: Code, origin: Value, offsets: Sequence[int], tiles: int, write: bool
@@ -51,7 +53,7 @@ class Fetcher:
         self.cursor = code.variable(code.table([*offsets, *padding]))
 
     def fetch(self, part: int, parts: int) -> None:
-        """One of the `parts` of a tile's share."""
+        """Emits one of the `parts` of a tile's prefetches."""
         code, builder = self.code, self.code.builder
         taken = self.share * (part + 1) // parts - self.share * part // parts
         position = builder.load(self.cursor, typ=POINTER)
@@ -62,7 +64,7 @@ class Fetcher:
 
 
 def next_block_fetchers(
-    emitter: Emitter, nest: Nest, schedule: Schedule, corner: TileScope
+    emitter: Emitter, nest: LoopNest, schedule: Schedule, corner: TileScope
 ) -> list[Fetcher]:
     """`corner` is where the next task starts. A prefetch past a buffer's end does no harm."""
     fetchers: list[Fetcher] = []
@@ -70,7 +72,7 @@ def next_block_fetchers(
         is_target = access is nest.target
         lines = _ends if is_target and schedule.stores is Stores.REALIGNED else _lines
         offsets = [each for run in _runs(access, schedule) for each in lines(*run)]
-        if len(offsets) * CACHE_LINE <= emitter.cpu.l2_bytes // 2:  # or they would not stay
+        if len(offsets) * CACHE_LINE <= emitter.cpu.l2_bytes // 2:  # more would be evicted
             origin = emitter.memory.start(corner, access, {})
             fetchers.append(
                 Fetcher(emitter.code, origin, offsets, schedule.tiles_per_task, is_target)
@@ -79,7 +81,7 @@ def next_block_fetchers(
 
 
 def _runs(access: Load, schedule: Schedule) -> list[tuple[int, int]]:
-    """The first and last byte of each stretch that a task touches, counted from its corner."""
+    """The first and last byte of each contiguous run that a task touches, from its start."""
     width = itemsize(access.dtype)
     steps = (
         np.arange(min(schedule.block_length(a), size(a))) * (stride(access, a) or 0) * width
@@ -91,10 +93,10 @@ def _runs(access: Load, schedule: Schedule) -> list[tuple[int, int]]:
 
 
 def _lines(first: int, last: int) -> list[int]:
-    """A byte in each line of a stretch, wherever in a line it starts."""
+    """An offset in each cache line of a run, whatever its alignment."""
     return [*range(first, last, CACHE_LINE), last]
 
 
 def _ends(first: int, last: int) -> list[int]:
-    """A byte in each line of a realigned stretch that is not streamed."""
+    """An offset in each cache line at the ends of a realigned run, which use ordinary stores."""
     return [first, last - CACHE_LINE, last]

@@ -1,6 +1,6 @@
-"""Streams rows that do not start on cache lines.
+"""Non-temporal stores for rows that are not aligned to cache lines.
 
-Only a whole line can go past the caches. So each row of a tile has a window on the stack, which
+Such a store must fill a whole line. So each row of a tile has a window on the stack, which
 holds the previous tile's bytes and then this one's, and the line is cut from across the two:
 
     window    | previous tile | this tile     |
@@ -24,7 +24,7 @@ _LINE = ir.VectorType(I64, CACHE_LINE // 8)
 
 
 class Realigner:
-    """For tiles that are one line long, and follow one another from `start` to `stop`."""
+    """Stores a run of tiles from `start` to `stop`. Each tile is one cache line long."""
 
     def __init__(
         self, memory: Memory, target: Load, schedule: Schedule, start: Value, stop: Value
@@ -39,7 +39,7 @@ class Realigner:
     def take(
         self, scope: TileScope, points: Sequence[Point], values: Sequence[Value]
     ) -> list[Callable[[], None]]:
-        """Puts a tile in the windows, and gives what writes each row out."""
+        """Puts a tile in the windows, and returns a function for each row that stores it."""
         for point, value in zip(points, values):
             byte = point.get(self.axis, 0) * itemsize(self.target.dtype)
             slot = self.code.offset(self._tile_in_window(point.get(self.rows, 0)), byte)

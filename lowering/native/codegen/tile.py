@@ -1,4 +1,4 @@
-"""What the emitter knows at one place in a kernel."""
+"""The emitter's scope: the current tile's loop ranges, and the values already computed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ....dialects.te.expr import Expr, Var
 from .code import I64, Value
 
 Point = Mapping[Var, int]
-"""A place within a tile: for each unrolled variable, a constant offset from its start."""
+"""A point of a tile: for each unrolled variable, a constant offset from its start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Span:
     start: Value = field(default_factory=lambda: I64(0))
     length: int = 1
     alignment: int = 1
-    """`start` is a multiple of this, and `length` is no more."""
+    """`start` is a multiple of this, and `length` is at most this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class TileScope:
         return min(self.lanes, self.spans[self.lane_axis].length - point.get(self.lane_axis, 0))
 
     def points(self, free: Set[Var], point: Point) -> Sequence[Point]:
-        """`point`, moved to each place in the tile that differs in the variables `free`."""
+        """The tile's points that differ from `point` only in the variables `free`."""
         axes = [axis for axis, span in self.spans.items() if axis in free and span.length > 1]
         axes.sort(key=lambda axis: axis is self.lane_axis)
         offsets = [

@@ -1,4 +1,4 @@
-"""Work on constants that is done once, while compiling."""
+"""Evaluates constant stages, and reads constant operands, at compile time."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,7 +49,7 @@ def fold_stages(
 def read_constant(
     access: Load, axes: Sequence[Var], constants: Mapping[Tensor, Array]
 ) -> Array | None:
-    """What `access` reads at each point of `axes`, if that is a constant, or a view of one."""
+    """The values of `access` over `axes`, or `None` unless it reads a constant or a view of one."""
     while isinstance(stage := access.tensor.stage, Compute) and isinstance(stage.body, Load):
         inlined = substitute(stage.body, dict(zip(stage.axes, access.operands)))
         assert isinstance(inlined, Load)

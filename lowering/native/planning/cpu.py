@@ -1,4 +1,4 @@
-"""What schedules need to know of a processor."""
+"""The target processor: its vector width, registers and cache sizes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Cpu:
         return not self.is_x86 or "f16c" in self.features
 
     def lanes(self, dtypes: Iterable[str]) -> int:
-        """How many elements to take at once, so that the widest of `dtypes` fills a vector."""
+        """The number of lanes at which the widest of `dtypes` fills one vector register."""
         return self.vector_bytes // max(4, *map(itemsize, dtypes))
 
     def runs_on(self, other: "Cpu") -> bool:
@@ -71,7 +71,7 @@ def host() -> Cpu:
 
 
 def _cache_sizes() -> dict[str, int]:
-    """Data caches by level, where the system tells."""
+    """The size of each level of data cache, if the operating system reports it."""
     sizes: dict[str, int] = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         facts = {each.name: each for each in folder.iterdir()}

@@ -1,4 +1,4 @@
-"""The layouts that native code wants, as requests and costs for the planner.
+"""Asks the layout planner for the layouts that suit native code.
 
 Channels go last: a vector then holds neighbouring channels for any channel count, a 1x1
 convolution is a plain matrix product, and only weights need blocking, which `packing` does.
@@ -26,7 +26,7 @@ def choose_layouts(module: ModuleOp) -> None:
 
 
 def _cost(op: Operation, choice: LayoutChoice) -> float:
-    """A window that slides along the last axis wastes lanes: about one more pass over its input."""
+    """Charges a channels-first pool one extra pass over its input, as it vectorises poorly."""
     layout = choice.attrs.get("layout")
     if layout is None or "pool_size" not in choice.attrs or str(layout)[-1] in "Cc":
         return 0

@@ -1,4 +1,5 @@
-"""Gives a flat nest its plainest loops: none of one step, no `//` or `%`, and few of them."""
+"""Loop normalisation: splits loops to remove `//` and `%`, drops unit loops, and collapses
+adjacent loops that are contiguous in every access."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -7,11 +8,11 @@ from ....dialects.indexing.affine import Quotient, Symbol
 from ....dialects.te.expr import Call, Var, const, walk
 from ....dialects.te.simplify import from_affine, node_of, to_affine
 from .cpu import Cpu
-from .nest import Nest, address, divisions, size, sole_variable, stride, table_axes
+from .nest import LoopNest, address, divisions, size, sole_variable, stride, table_axes
 
 
-def normalize(nest: Nest, cpu: Cpu) -> Nest:
-    while (split := _split(nest, _lane_runs(nest, cpu))) is not None:
+def normalize(nest: LoopNest, cpu: Cpu) -> LoopNest:
+    while (split := _split(nest, _shuffled_axis(nest, cpu))) is not None:
         nest = split
     for axis in [axis for loops in _loop_lists(nest) for axis in loops if size(axis) == 1]:
         nest = nest.reindexed([axis], [], {axis: const(0)})
@@ -20,18 +21,21 @@ def normalize(nest: Nest, cpu: Cpu) -> Nest:
     return nest
 
 
-def _loop_lists(nest: Nest) -> list[Sequence[Var]]:
+def _loop_lists(nest: LoopNest) -> list[Sequence[Var]]:
     return [nest.axes, *(fold.axes for fold in nest.folds())]
 
 
-def _divisions(nest: Nest) -> list[Call]:
+def _divisions(nest: LoopNest) -> list[Call]:
     calls = (node for node in walk(nest.expressions) if isinstance(node, Call))
     return [node for node in calls if node.primitive in ("floordiv", "mod")]
 
 
-def _lane_runs(nest: Nest, cpu: Cpu) -> Var | None:
-    """The last axis, if it only goes through groups that are shorter than a vector and lie side
-    by side. One vector then takes several, and a shuffle repeats what each group shares."""
+def _shuffled_axis(nest: LoopNest, cpu: Cpu) -> Var | None:
+    """The innermost axis, if it should not be split although it is divided.
+
+    With `i // k` for a small `k`, splitting would leave a loop shorter than a vector. It is better
+    to load the few distinct elements once, and to spread them over the lanes with a shuffle.
+    """
     if not nest.axes or nest.is_serial or stride(nest.target, axis := nest.axes[-1]) != 1:
         return None
     if table_axes(nest.value):
@@ -53,8 +57,8 @@ def _lane_runs(nest: Nest, cpu: Cpu) -> Var | None:
     return axis if divided and all(fits) else None
 
 
-def _split(nest: Nest, kept: Var | None) -> Nest | None:
-    """Two loops in place of one whose variable is divided."""
+def _split(nest: LoopNest, kept: Var | None) -> LoopNest | None:
+    """Splits one loop whose variable is divided, other than `kept`, into an outer and inner."""
     loops = {axis for each in _loop_lists(nest) for axis in each if axis is not kept}
     for node in _divisions(nest):
         for division in divisions(to_affine(node)) if node.dtype == "int64" else ():
@@ -69,8 +73,8 @@ def _split(nest: Nest, kept: Var | None) -> Nest | None:
     return None
 
 
-def _merges(nest: Nest) -> Iterator[Nest]:
-    """Nests with one loop in place of two along which every access moves evenly."""
+def _merges(nest: LoopNest) -> Iterator[LoopNest]:
+    """Each way to collapse two adjacent loops that are contiguous in every access."""
     accesses = nest.accesses()
     for loops in _loop_lists(nest):
         for outer, inner in pairwise(loops):

@@ -1,4 +1,4 @@
-"""Where tensors live: in buffers, some of them inside others, and temporaries in one arena."""
+"""Buffer assignment: each tensor is a view of a buffer, and temporaries share one arena."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ....dialects.te.expr import Expr, Load, Tensor, load
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import from_affine, to_affine
 from .cpu import CACHE_LINE
-from .nest import Nest, Table, itemsize, shape_of, sizes
+from .nest import LoopNest, Table, itemsize, shape_of, sizes
 
 
 @dataclass(eq=False)
@@ -32,8 +32,8 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class View:
-    """A tensor's place in a buffer, in elements."""
+class BufferView:
+    """Where a tensor lies in a buffer. The offset and strides count elements."""
 
     buffer: Buffer
     offset: int
@@ -42,10 +42,10 @@ class View:
     @staticmethod
     def of_new_buffer(
         tensor: Tensor, array: Array | None = None, is_temporary: bool = False
-    ) -> View:
+    ) -> BufferView:
         shape = shape_of(tensor)
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return View(Buffer(tensor.dtype, math.prod(shape), array, is_temporary), 0, strides)
+        return BufferView(Buffer(tensor.dtype, math.prod(shape), array, is_temporary), 0, strides)
 
     def position(self, indices: Sequence[Expr]) -> Affine:
         terms = (to_affine(index) * step for index, step in zip(indices, self.strides))
@@ -61,8 +61,11 @@ class Pointer(Tensor):
         self.offset = offset
 
 
-def flatten(nest: Nest, views: Mapping[Tensor, View]) -> Nest:
-    """The nest over pointers. Offsets go into those, so that more nests are alike."""
+def flatten(nest: LoopNest, views: Mapping[Tensor, BufferView]) -> LoopNest:
+    """Replaces each tensor access by a linear access through a pointer.
+
+    Constant offsets move into the pointers, so that more nests can share machine code.
+    """
     pointers: dict[tuple[Tensor, int], Pointer] = {}
 
     def visit(node: Expr) -> Expr:
@@ -77,8 +80,11 @@ def flatten(nest: Nest, views: Mapping[Tensor, View]) -> Nest:
     return nest.rewritten(Rewriter(visit=visit))
 
 
-def place_in_target(nest: Nest, views: dict[Tensor, View]) -> bool:
-    """If `nest` copies all of a computed tensor, has that computed where the copy would go."""
+def place_in_target(nest: LoopNest, views: dict[Tensor, BufferView]) -> bool:
+    """Copy elision: if `nest` only copies a whole tensor, puts that tensor in the copy's target.
+
+    Returns whether it did, in which case the nest need not run.
+    """
     source = nest.value
     if not isinstance(source, Load) or source.tensor in views or nest.is_serial:
         return False
@@ -91,7 +97,7 @@ def place_in_target(nest: Nest, views: dict[Tensor, View]) -> bool:
         return False
     target = views[nest.target.tensor]
     offset = sum(shift.constant * step for shift, step in zip(shifts, target.strides))
-    views[source.tensor] = View(target.buffer, target.offset + offset, target.strides)
+    views[source.tensor] = BufferView(target.buffer, target.offset + offset, target.strides)
     return True
 
 
@@ -103,8 +109,10 @@ def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
 
 
 def in_one_block(arrays: Sequence[Array]) -> list[Array]:
-    """Copies that share an allocation. From 4 MB on, NumPy asks Linux for huge pages, which
-    spare a network that streams its weights an address translation every 4 KB."""
+    """Copies the arrays into one allocation.
+
+    From 4 MB on, NumPy asks Linux for huge pages, which save TLB misses when weights are streamed.
+    """
     *starts, total = accumulate((_whole_lines(each.nbytes) for each in arrays), initial=0)
     block = aligned_empty([total], "uint8")
     copies = [np.ndarray(each.shape, each.dtype, block, at) for each, at in zip(arrays, starts)]
@@ -119,15 +127,17 @@ def _whole_lines(nbytes: int) -> int:
 
 @dataclass
 class Arena:
-    """One allocation for all temporaries, in which those that are never live together overlap."""
+    """One allocation for all temporaries. Buffers with disjoint live ranges may share bytes."""
 
     offsets: dict[Buffer, int] = field(default_factory=dict[Buffer, int])
     nbytes: int = 0
 
     @staticmethod
     def plan(steps: Sequence[Iterable[Buffer]], guard: int = 0) -> Arena:
-        """`steps` lists the buffers in use at each time. With a `guard`, that many bytes part
-        every two buffers, and none is reused."""
+        """Assigns offsets by first fit. `steps` lists the buffers in use at each point in time.
+
+        With a `guard`, that many bytes are left free around each buffer, and nothing is reused.
+        """
         last = {buffer: time for time, buffers in enumerate(steps) for buffer in buffers}
         arena, live = Arena(nbytes=guard), list[tuple[int, int, Buffer]]()
         for time, buffers in enumerate(steps):

@@ -29,7 +29,10 @@ from ....dialects.te.simplify import node_of, simplify_node, to_affine
 
 
 class Table(Tensor):
-    """Small constant factors. Loops that index them are unrolled, and terms times 0 dropped."""
+    """A small matrix of coefficients that is compiled into the code, as for Winograd.
+
+    The loops that index it are fully unrolled, and terms with a coefficient of 0 are dropped.
+    """
 
     def __init__(self, values: Array, dtype: str) -> None:
         super().__init__(values.shape, dtype, "table")
@@ -37,8 +40,8 @@ class Table(Tensor):
 
 
 @dataclass(frozen=True, eq=False)
-class Nest:
-    """`target = value` at each point of `axes`; in any order, unless `is_serial`."""
+class LoopNest:
+    """Stores `value` to `target` at each point of `axes`. Parallel, unless `is_serial`."""
 
     axes: tuple[Var, ...]
     target: Load
@@ -54,13 +57,13 @@ class Nest:
         return list(dict.fromkeys(found))
 
     def accesses(self) -> list[Load]:
-        """The store, and then the loads, that go to memory."""
+        """The memory accesses: first the store, then the loads."""
         return [each for each in loads(self.expressions) if not isinstance(each.tensor, Table)]
 
     def tensors(self) -> list[Tensor]:
         return list(dict.fromkeys(each.tensor for each in self.accesses()))
 
-    def rewritten(self, rewriter: Rewriter, axes: Iterable[Var] | None = None) -> Nest:
+    def rewritten(self, rewriter: Rewriter, axes: Iterable[Var] | None = None) -> LoopNest:
         return replace(
             self,
             axes=self.axes if axes is None else tuple(axes),
@@ -68,8 +71,10 @@ class Nest:
             value=rewriter(self.value),
         )
 
-    def reindexed(self, old: Sequence[Var], new: Sequence[Var], values: Mapping[Var, Expr]) -> Nest:
-        """With adjacent loops `old`, of the nest or of a fold, replaced by loops `new`."""
+    def reindexed(
+        self, old: Sequence[Var], new: Sequence[Var], values: Mapping[Var, Expr]
+    ) -> LoopNest:
+        """Replaces the adjacent loops `old` by `new`. `values` gives each old index in the new."""
 
         def swap(axes: Sequence[Var]) -> list[Var]:
             groups = (new if a is old[0] else () if a in values else (a,) for a in axes)
@@ -85,7 +90,7 @@ class Nest:
         return self.rewritten(Rewriter(values, visit), swap(self.axes))
 
     def signature(self) -> Hashable:
-        """Equal for nests that differ only in their tensors."""
+        """A key that is equal for nests that differ only in which tensors they access."""
         numbers: dict[int, int] = {}
 
         def number(*things: object) -> tuple[int, ...]:
@@ -134,12 +139,12 @@ def itemsize(dtype: str) -> int:
 
 
 def address(access: Load) -> Affine:
-    """The position of an access to a flat tensor."""
+    """The linear index of an access to a flat tensor."""
     return to_affine(access.operands[0])
 
 
 def stride(access: Load, axis: Var) -> int | None:
-    """How far a flat access moves for each step of `axis`, if that is constant."""
+    """The stride of a flat access along `axis`, in elements, or `None` if it is not constant."""
     step = 0
     for atom, coefficient in address(access).terms.items():
         if isinstance(atom, Symbol) and node_of(atom) is axis:
@@ -150,7 +155,7 @@ def stride(access: Load, axis: Var) -> int | None:
 
 
 def sole_variable(affine: Affine) -> Var | None:
-    """The variable that an expression is, if it is no more than that."""
+    """The variable, if the expression is a bare variable."""
     match list(affine.terms.items()):
         case [(Symbol() as symbol, 1)] if not affine.constant:
             return node if isinstance(node := node_of(symbol), Var) else None

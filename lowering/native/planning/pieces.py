@@ -1,4 +1,4 @@
-"""Cuts a nest into boxes in which its conditions on indices are decided.
+"""Index-set splitting: cuts a nest into pieces in which each condition on indices is constant.
 
 A concatenation becomes a copy for each operand, and a pad becomes a copy and its borders.
 """
@@ -10,14 +10,14 @@ from ....dialects.indexing.affine import Affine, Symbol
 from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, call, const, load, walk
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import node_of, simplify_node, to_affine
-from .nest import Nest, Table, count, divisions, shape_of, size, sole_variable
+from .nest import LoopNest, Table, count, divisions, shape_of, size, sole_variable
 
 _MOST_PIECES = 512
 
 
-def cut(nest: Nest) -> list[Nest]:
-    """Nests that together do what `nest` does."""
-    done: list[Nest] = []
+def cut(nest: LoopNest) -> list[LoopNest]:
+    """Splits `nest` into nests over disjoint parts of its iteration space."""
+    done: list[LoopNest] = []
     pending = [nest.rewritten(Rewriter(visit=simplify_node))] if count(nest.axes) else []
     while pending:
         piece = pending.pop()
@@ -34,8 +34,8 @@ def cut(nest: Nest) -> list[Nest]:
     return done[::-1]
 
 
-def _cuts(nest: Nest) -> Iterator[tuple[int, list[int]]]:
-    """Positions of axes, each with points at which to cut it."""
+def _cuts(nest: LoopNest) -> Iterator[tuple[int, list[int]]]:
+    """The possible splits, each as an axis's position and the indices at which to split it."""
     positions = {axis: position for position, axis in enumerate(nest.axes)}
     for node in walk(nest.expressions):
         if not isinstance(node, Call) or node.operands[0].dtype != INDEX:
@@ -55,7 +55,7 @@ def _cuts(nest: Nest) -> Iterator[tuple[int, list[int]]]:
 
 
 def _sign_change(gap: Affine) -> tuple[Var, list[int]] | None:
-    """Where `gap >= 0` changes, if one variable decides that at all but one of its values."""
+    """The axis and indices at which `gap >= 0` flips, if at most one index is left undecided."""
     if not gap.terms:
         return None
     atom, weight = max(gap.terms.items(), key=lambda term: abs(term[1]))
@@ -69,15 +69,15 @@ def _sign_change(gap: Affine) -> tuple[Var, list[int]] | None:
 
 
 def _ragged_end(index: Affine) -> tuple[Var, list[int]] | None:
-    """Where the last whole block of `axis // k` ends, so that the rest splits evenly."""
+    """Loop peeling for `axis // k`: the index at which the last whole block of `k` ends."""
     for division in divisions(index):
         if (axis := sole_variable(division.operand)) is not None:
             return axis, [(axis.high + 1) // division.divisor * division.divisor]
     return None
 
 
-def make_safe(nest: Nest) -> Nest:
-    """Computes both sides of each `if`, and clamps every index that could leave its tensor."""
+def make_safe(nest: LoopNest) -> LoopNest:
+    """If-conversion: turns each `if` into a select, and clamps indices that may be out of range."""
 
     def visit(node: Expr) -> Expr:
         if isinstance(node, Call) and node.primitive == "if":

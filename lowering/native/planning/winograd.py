@@ -48,7 +48,7 @@ _TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
     ),
 }
 
-# Costs, in the time of one vector multiply-add.
+# The unit of cost is the time of one vector multiply-add.
 _WEIGHT_BYTE = 0.25
 _TRANSFORMED_VECTOR = 14
 
@@ -69,7 +69,7 @@ class _Convolution:
 def apply_winograd(
     outputs: Sequence[Tensor], keep: set[Tensor], constants: dict[Tensor, Array], cpu: Cpu
 ) -> list[Tensor]:
-    """Rewrites each convolution for which it pays. `keep` and `constants` gain the new tensors."""
+    """Rewrites each convolution that the cost model favours. Extends `keep` and `constants`."""
     replaced: dict[Tensor, Tensor] = {}
     rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
     for tensor in schedule(outputs):
@@ -110,7 +110,7 @@ def _match(tensor: Tensor) -> _Convolution | None:
 
 
 def _slides(data: Load, position: Var, tap: Var) -> bool:
-    """Whether `data` depends on the two only through their sum."""
+    """Whether `tap` has 3 values, and `data` depends on it only through `position + tap`."""
     if size(tap) != 3 or position not in data.free:
         return False
     moved = substitute(data, {position: position + tap, tap: const(0)})

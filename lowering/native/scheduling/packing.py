@@ -1,4 +1,4 @@
-"""Lays a contraction's operand out in the order in which its tiles read it."""
+"""Packing: copies a contraction's operand into panels, in the order in which tiles read it."""
 
 import math
 from dataclasses import replace
@@ -11,13 +11,14 @@ from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify
 from ..planning.constants import strided
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import Nest, address, size, sizes
+from ..planning.nest import LoopNest, address, size, sizes
 from .schedule import Schedule
 
 
-def pack(nest: Nest, schedule: Schedule) -> tuple[Nest, Schedule, Nest | None]:
-    """The nest and schedule on a packed operand, and the nest that packs it, unless a constant.
+def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNest | None]:
+    """Returns the nest and schedule that read the packed operand, and the nest that packs it.
 
+    A constant is packed now, and needs no such nest.
     The layout is `[other axes, tile, reduced axes, position in the tile]`.
     """
     source, axis = schedule.panel, schedule.lane_axis
@@ -34,7 +35,7 @@ def pack(nest: Nest, schedule: Schedule) -> tuple[Nest, Schedule, Nest | None]:
     nest = nest.rewritten(Rewriter(visit=lambda node: packed if node is source else node))
     schedule = replace(schedule, panel=packed)
     if buffer.is_temporary:
-        return nest, schedule, Nest((*outer, *reduced, axis), packed, source)
+        return nest, schedule, LoopNest((*outer, *reduced, axis), packed, source)
     buffer.array = np.empty(shape, source.dtype)
     _fill(np.moveaxis(buffer.array, len(outer), -2), source, [*outer, *reduced, axis])
     return nest, schedule, None

@@ -7,7 +7,7 @@ from typing import cast
 from ....dialects.te.expr import Call, FoldResult, walk
 from ....dialects.te.primitives import is_float
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import Nest, count, itemsize
+from ..planning.nest import LoopNest, count, itemsize
 from .schedule import Schedule
 
 Progress = Callable[[int, int], None]
@@ -15,24 +15,24 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Step:
+class Kernel:
     name: str
-    nest: Nest
+    nest: LoopNest
     schedule: Schedule
     pointers: Sequence[Pointer]
     is_awaited: bool
-    """Whether the next step may read what this one writes."""
+    """Whether a barrier follows, because the next kernel may read what this one writes."""
 
 
 @dataclass(frozen=True)
 class Plan:
     inputs: Sequence[Buffer]
     outputs: Sequence[tuple[Buffer, tuple[int, ...]]]
-    """With their shapes."""
-    steps: Sequence[Step]
+    """Each result's buffer and shape."""
+    kernels: Sequence[Kernel]
 
 
-def operations(nest: Nest) -> int:
+def operations(nest: LoopNest) -> int:
     """The floating-point operations that a nest carries out."""
     folds = [n for n in walk([nest.value]) if isinstance(n, FoldResult)]
     axes = [*nest.axes, *(axis for each in folds for axis in each.fold.axes)]
@@ -45,7 +45,7 @@ def operations(nest: Nest) -> int:
     return total
 
 
-def traffic(nest: Nest) -> int:
+def traffic(nest: LoopNest) -> int:
     """The bytes that a nest touches, each counted once."""
     touched: dict[Buffer, int] = {}
     for access in nest.accesses():

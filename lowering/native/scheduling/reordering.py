@@ -1,8 +1,8 @@
 """Schedules for nests that read in one order and write in another.
 
-Memory is quick only in long runs, so a task is a box that is long both ways. It writes the box in
-the result's order, while tasks follow one another in the source's. No processor foresees such a
-walk, so each task fetches the next one's box.
+Memory is fast only for long contiguous runs, so each task takes a cache block (a box) that has long
+runs in both the source and the result. A task writes in the result's order, and tasks are numbered
+in the source's. Hardware prefetchers cannot follow that, so each task prefetches the next box.
 """
 
 import math
@@ -12,20 +12,20 @@ from dataclasses import replace
 from ....dialects.te.expr import Load, Var
 from ..planning.cpu import CACHE_LINE, Cpu
 from ..planning.memory import Pointer
-from ..planning.nest import Nest, address, count, itemsize, size, stride
+from ..planning.nest import LoopNest, address, count, itemsize, size, stride
 from .schedule import Schedule, Stores, even_share, lanes_for
 
 _STREAMED_CACHES = 16
-"""A result of this many second-level caches will have left the third before it is read."""
+"""A result this many times the size of L2 is evicted from L3 before it is read."""
 _BOXES_IN_CACHE = 8
 _LONGEST_SHORT_ROW = 16 * CACHE_LINE
 _SHORTEST_REALIGNED_ROW = 12 * CACHE_LINE
 _REALIGNED_ASPECT = 4
-"""The two ends of a realigned run go through the caches, so such runs are made longer."""
+"""Both ends of a realigned run use ordinary stores, so such runs are made this much longer."""
 
 
-def transposition(nest: Nest, lanes: int, cpu: Cpu) -> Schedule | None:
-    """Square tiles, which are turned in registers, where a load runs along another axis."""
+def transposition(nest: LoopNest, lanes: int, cpu: Cpu) -> Schedule | None:
+    """Tiles that are transposed in registers, if a load is contiguous along an outer axis."""
     axis, line = nest.axes[-1], CACHE_LINE // itemsize(nest.target.dtype)
     across = [e for e in nest.accesses()[1:] if stride(e, axis) not in (None, -1, 0, 1)]
     pairs = ((a, each) for a in nest.axes[:-1] for each in across if stride(each, a) == 1)
@@ -37,8 +37,8 @@ def transposition(nest: Nest, lanes: int, cpu: Cpu) -> Schedule | None:
     return _in_boxes(nest, tiled, source, cpu)
 
 
-def in_patches(nest: Nest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
-    """Where short rows stay whole, but are read in another order than they are written."""
+def in_patches(nest: LoopNest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
+    """Cache blocking for a nest that copies short rows whole, but permutes their order."""
     *others, axis = nest.axes
     source = max(nest.accesses()[1:], key=lambda each: len(each.free), default=nest.target)
     read = [each for each in _reading_order(nest, source) if each is not axis]
@@ -50,12 +50,12 @@ def in_patches(nest: Nest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
     return _in_boxes(nest, tiled, source, cpu)
 
 
-def _stores(nest: Nest, cpu: Cpu) -> Stores:
+def _stores(nest: LoopNest, cpu: Cpu) -> Stores:
     target, (*others, axis) = nest.target, nest.axes
     pointer, width = target.tensor, itemsize(target.dtype)
     if not isinstance(pointer, Pointer) or stride(target, axis) != 1:
         return Stores.CACHED
-    if _nbytes(target) <= _STREAMED_CACHES * cpu.l2_bytes or not _is_even(target):
+    if _nbytes(target) <= _STREAMED_CACHES * cpu.l2_bytes or not _is_strided(target):
         return Stores.CACHED
     steps = [pointer.offset + address(target).constant, *(stride(target, a) or 0 for a in others)]
     # Streaming a part of a line is many times slower than an ordinary store.
@@ -64,8 +64,8 @@ def _stores(nest: Nest, cpu: Cpu) -> Stores:
     return Stores.REALIGNED if size(axis) * width >= _SHORTEST_REALIGNED_ROW else Stores.CACHED
 
 
-def _in_boxes(nest: Nest, tiled: Schedule, source: Load, cpu: Cpu) -> Schedule:
-    large = [e for e in nest.accesses() if _is_even(e) and _nbytes(e) > cpu.l2_bytes]
+def _in_boxes(nest: LoopNest, tiled: Schedule, source: Load, cpu: Cpu) -> Schedule:
+    large = [e for e in nest.accesses() if _is_strided(e) and _nbytes(e) > cpu.l2_bytes]
     fetched = [e for e in large if e is not nest.target or tiled.stores is not Stores.STREAMED]
     room = cpu.l2_bytes // _BOXES_IN_CACHE * 2 // max(len(large), 2) if large else cpu.l1_bytes
     width = max(itemsize(each.dtype) for each in (nest.target, source))
@@ -79,7 +79,7 @@ def _in_boxes(nest: Nest, tiled: Schedule, source: Load, cpu: Cpu) -> Schedule:
 def _box(
     tiled: Schedule, written: Sequence[Var], read: Sequence[Var], aspect: int, elements: int
 ) -> dict[Var, int]:
-    """A block of about `elements`, grown from a tile by doubling the shorter of its two runs."""
+    """A block of about `elements`: from one tile, keeps doubling the shorter contiguous run."""
     box = {axis: tiled.tile_length(axis) for axis in written}
     while math.prod(min(box[a], size(a)) for a in box) * math.sqrt(2) < elements:
         runs = ((_run(box, written), 1), (_run(box, read), aspect))
@@ -93,7 +93,7 @@ def _box(
 
 
 def _run(box: Mapping[Var, int], order: Sequence[Var]) -> tuple[int, Var] | None:
-    """How many elements of a box follow one another, and the axis that cuts them short."""
+    """The length of a box's contiguous runs in `order`, and the axis that limits it."""
     length = 1
     for axis in order:
         length *= min(box[axis], size(axis))
@@ -102,13 +102,13 @@ def _run(box: Mapping[Var, int], order: Sequence[Var]) -> tuple[int, Var] | None
     return None
 
 
-def _reading_order(nest: Nest, source: Load) -> list[Var]:
-    """The axes along which `source` moves evenly, from its shortest step to its longest."""
+def _reading_order(nest: LoopNest, source: Load) -> list[Var]:
+    """The axes along which `source` has a constant nonzero stride, smallest stride first."""
     steps = {axis: abs(step) for axis in nest.axes if (step := stride(source, axis))}
     return sorted(steps, key=steps.__getitem__)
 
 
-def _is_even(access: Load) -> bool:
+def _is_strided(access: Load) -> bool:
     return all(each.is_loop and stride(access, each) is not None for each in access.free)
 
 

@@ -1,7 +1,7 @@
-"""How a nest runs.
+"""A schedule: the loop order, vector axis, register tile and tasks of one loop nest.
 
-A *tile* is what one pass of the innermost code computes, in registers: some vectors along one
-axis, for a few values of others. A *task* is a block of tiles, and is what a thread takes.
+A *tile* is the block of results that the unrolled loop body computes in registers. A *task* is a
+block of tiles, and is the unit of work that is handed to a thread.
 """
 
 import math
@@ -10,18 +10,18 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from ....dialects.te.expr import FoldResult, Load, Var, walk
-from ..planning.nest import Nest, count, size, table_axes
+from ..planning.nest import LoopNest, count, size, table_axes
 
 _TASK_STEPS = 1 << 14
-"""About how many vector operations make a task worth handing out."""
+"""The vector operations that a task should have, to outweigh the cost of dispatching it."""
 
 
 class Stores(Enum):
     CACHED = auto()
     STREAMED = auto()
-    """Past the caches, which spares reading each line first. Rows are whole lines."""
+    """Non-temporal stores, which do not read a cache line first. Rows must be whole lines."""
     REALIGNED = auto()
-    """Streamed too, after shifting rows that start anywhere into whole lines."""
+    """Non-temporal stores of rows that are not aligned, after shifting them into whole lines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Schedule:
     """The order in which tasks go through the axes, if not `order`."""
     stores: Stores = Stores.CACHED
     fetched: Sequence[Load] = ()
-    """The accesses of which each task fetches what the next task will touch."""
+    """The accesses for which each task prefetches the next task's data."""
 
     def tile_length(self, axis: Var) -> int:
         return self.tile.get(axis, 1)
@@ -52,7 +52,7 @@ class Schedule:
         return -(-size(axis) // self.block_length(axis))
 
     def signature(self, axes: Sequence[Var]) -> Hashable:
-        """Equal for schedules that treat the axes of their nests alike."""
+        """A key that is equal for schedules that differ only in the identity of their axes."""
         place = {axis: position for position, axis in enumerate(axes)}
         orders = (tuple(place[a] for a in each) for each in (self.order, self.task_order or ()))
         lengths = tuple(
@@ -69,7 +69,7 @@ class Schedule:
         return math.prod(self.block_length(a) // self.tile_length(a) for a in self.order)
 
 
-def _steps_per_element(nest: Nest) -> int:
+def _steps_per_element(nest: LoopNest) -> int:
     """Roughly, the operations that one element of the result takes."""
     tabled = table_axes(nest.value)
     looped = (fold for fold in nest.folds() if tabled.isdisjoint(fold.axes))
@@ -84,8 +84,8 @@ def _steps_per_element(nest: Nest) -> int:
     )
 
 
-def with_tasks(nest: Nest, schedule: Schedule) -> Schedule:
-    """Grows tasks from the innermost axis outward, until they are worth handing out."""
+def with_tasks(nest: LoopNest, schedule: Schedule) -> Schedule:
+    """Grows tasks from the innermost axis outward, until each has enough work."""
     block = dict(schedule.block)
     work = (
         _steps_per_element(nest) * math.prod(map(schedule.block_length, nest.axes)) / schedule.lanes
@@ -104,7 +104,7 @@ def with_tasks(nest: Nest, schedule: Schedule) -> Schedule:
 
 
 def even_share(total: int, most: int) -> int:
-    """The size of the fewest, near-equal parts of `total` that are no larger than `most`."""
+    """The part size that splits `total` most evenly into the fewest parts of at most `most`."""
     return -(-total // -(-total // max(most, 1)))
 
 

@@ -1,4 +1,4 @@
-"""Chooses how a nest runs, from its structure and the processor."""
+"""Chooses a loop nest's schedule, from its access patterns and the target processor."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu
 from ..planning.memory import Pointer
 from ..planning.nest import (
-    Nest,
+    LoopNest,
     Table,
     address,
     count,
@@ -30,14 +30,14 @@ LONGEST_UNROLLED_FOLD = 9
 
 @dataclass(frozen=True, eq=False)
 class _Contraction:
-    """`sum(scalar * vector)`, where only `vector` moves along the lanes."""
+    """`sum(scalar * vector)`, where only `vector` depends on the vector axis."""
 
     fold: Fold
     scalar: Expr
     vector: Expr
 
 
-def choose_schedule(nest: Nest, cpu: Cpu) -> Schedule:
+def choose_schedule(nest: LoopNest, cpu: Cpu) -> Schedule:
     if nest.is_serial or not nest.axes:
         return Schedule(nest.axes, block={axis: size(axis) for axis in nest.axes})
     axis = nest.axes[-1]
@@ -59,8 +59,8 @@ def choose_schedule(nest: Nest, cpu: Cpu) -> Schedule:
     return _plain(nest, folds, lanes, cpu)
 
 
-def _transform(nest: Nest, lanes: int) -> Schedule:
-    """A tile spans every axis that picks from a table, which makes each factor a constant."""
+def _transform(nest: LoopNest, lanes: int) -> Schedule:
+    """Fully unrolls each axis that indexes a table, so that the coefficients are constants."""
     tabled = table_axes(nest.value)
     unrolled, others = ([a for a in nest.axes if (a in tabled) == side] for side in (True, False))
     axis = next((each for each in others[-1:] if stride(nest.target, each) is not None), None)
@@ -69,7 +69,7 @@ def _transform(nest: Nest, lanes: int) -> Schedule:
 
 
 def _is_across(access: Load, axis: Var) -> bool:
-    """Whether the elements along `axis` lie far apart, and will not be packed."""
+    """Whether a vector along `axis` would need a strided load, as packing will not help."""
     if isinstance(access.tensor, Table) or _panel(access, axis, reuse=0) is not None:
         return False
     atoms = [atom for atom in address(access).terms if not isinstance(atom, Symbol)]
@@ -91,7 +91,7 @@ def runs_along(fold: Fold, lanes: int) -> bool:
     )
 
 
-def _plain(nest: Nest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Schedule:
+def _plain(nest: LoopNest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Schedule:
     axis = nest.axes[-1]
     lanes = lanes_for(size(axis), lanes)
     vectors = -(-size(axis) // lanes)
@@ -134,7 +134,7 @@ def _find_contraction(folds: Sequence[Fold], axis: Var) -> _Contraction | None:
             return None
 
 
-def _contraction(nest: Nest, found: _Contraction, lanes: int, cpu: Cpu) -> Schedule | None:
+def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> Schedule | None:
     *others, axis = nest.axes
     vector, depth = found.vector, count(found.fold.axes)
     reusing = [each for each in others if each not in vector.free]
@@ -164,12 +164,12 @@ def _contraction(nest: Nest, found: _Contraction, lanes: int, cpu: Cpu) -> Sched
 
 
 def _row_length(found: _Contraction) -> int:
-    """The elements of the scalar operand that one row adds, leaving out a window's overlap."""
+    """How many new elements of the scalar operand each row reads. Windows overlap in the rest."""
     return max(map(size, found.fold.axes), default=1) or 1
 
 
 def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
-    """The load to pack: a constant's always, another's if it is read often and far apart."""
+    """The load to pack, if any: always a constant, else only if it is strided and much reused."""
     while isinstance(vector, Call) and vector.primitive == "cast":
         vector = vector.operands[0]
     if not isinstance(vector, Load) or not isinstance(pointer := vector.tensor, Pointer):
