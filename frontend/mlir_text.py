@@ -11,6 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
+    DenseResourceAttr,
     FileLineColLoc,
     IntAttr,
     ModuleOp,
@@ -24,10 +25,12 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from ..dialects.core.constant import source_between
-from ..dialects.core.dense import make_exact, repair_hexadecimal_floats
+from ..dialects.core.constant import parse_dense
 from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LITERAL_ELEMENTS
+from ..dialects.core.resources import attach_blobs
+from ..lowering.upstream.named_ops import NAMED_OPS, repair_bodies
+from .linalg_syntax import TypeFnAttr, syntax_of
 
 _ONNX_START = re.compile(rb"\x08[\x00-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 """A serialized `ModelProto` starts with `ir_version`, and then the tag of a later field."""
@@ -57,6 +60,8 @@ class SourceParser(Parser):
         self._text, self._file, self._locate = text, StringAttr(name), locate
         self._counted, self._line, self._line_start = 0, first_line, 0
         self._early_uses: dict[str, UnresolvedOperand] = {}
+        self.blobs: dict[str, str] = {}
+        """The text of each `dense_resource` by its key, which is empty if the file lacks it."""
 
     def position(self, offset: int) -> FileLineColLoc:
         """Counts on from the last call, since counting from the start each time is quadratic."""
@@ -95,11 +100,37 @@ class SourceParser(Parser):
             op.location = start
         return op
 
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        if (op_class := super()._get_op_by_name(name)) not in NAMED_OPS:
+            return op_class
+        if self.ctx.get_optional_attr(TypeFnAttr.name) is None:
+            self.ctx.load_attr_or_type(TypeFnAttr)
+        return syntax_of(op_class)
+
     def parse_dense_int_or_fp_elements_attr(self, type: Any) -> DenseIntOrFPElementsAttr:
-        start = self.pos
-        parsed = super().parse_dense_int_or_fp_elements_attr(type)
-        repaired: Any = repair_hexadecimal_floats(parsed, source_between(self, start))
-        return make_exact(repaired)
+        return parse_dense(self, type)
+
+    def _parse_dialect_resource_handle(self, dialect_name: str, interface: Any) -> str:
+        if dialect_name != "builtin":
+            return super()._parse_dialect_resource_handle(dialect_name, interface)
+        key = self.parse_identifier(" for resource handle")
+        self.blobs.setdefault(key, "")
+        return key
+
+    def _parse_resource(self, dialect_name: str, interface: Any) -> None:
+        if dialect_name != "builtin":
+            super()._parse_resource(dialect_name, interface)
+            return
+        key = self._parse_dialect_resource_handle(dialect_name, interface)
+        self.parse_punctuation(":")
+        start, self.blobs[key] = self.pos, self.parse_str_literal()
+        if not self.blobs[key].startswith("0x"):
+            self.raise_error(f"the blob of dense_resource<{key}> must start with 0x", start)
+
+    def _parse_builtin_dense_resource_attr(self) -> DenseResourceAttr:
+        resource = super()._parse_builtin_dense_resource_attr()
+        attach_blobs(resource, self.blobs)
+        return resource
 
     def _parse_dense_literal_type(self) -> Any:
         start, type = self.pos, super()._parse_dense_literal_type()
@@ -154,7 +185,11 @@ def read_module(path: Path) -> ModuleOp:
 
 
 def verify(module: ModuleOp) -> None:
-    """Like `module.verify()`, but says where, and also refuses a use before its definition."""
+    """Like `module.verify()`, but says where, and also refuses a use before its definition.
+
+    Named `linalg` ops are first given MLIR's bodies, since xDSL's may not verify.
+    """
+    repair_bodies(module)
     try:
         module.verify()
     except VerifyException as error:

@@ -29,6 +29,7 @@ from xdsl.utils.hints import isa
 from ..dialects.core.constant import ConstantOp
 from ..dialects.core.dense import keep_constants_exact
 from ..dialects.core.errors import Error, located
+from ..dialects.core.resources import inline_resources
 from ..dialects.core.types import TensorSpec, dtype_name
 from ..dialects.rules import registry
 from ..frontend.mlir_text import SourceParser, new_context, parse, read_module, verify
@@ -71,6 +72,7 @@ def load(source: Any) -> Program:
 
 class ModuleProgram:
     def __init__(self, module: ModuleOp) -> None:
+        inline_resources(module)
         keep_constants_exact(module)
         verify(module)
         self.module, self.text = module, ""

@@ -1,8 +1,9 @@
-"""What the lowering tests share. As a script, prints every recorded case after a pass."""
+"""What the lowering tests share. As a script, has MLIR run every recorded case after a pass."""
 
 import sys
 
 import numpy as np
+from mlir_execution import run_in_mlir
 from support import apply, parse, to_array, to_text
 from test_op_cases import CASES, bind
 from xdsl.dialects import memref
@@ -111,8 +112,23 @@ def interpret(module, *arrays, interpreter=None):
     return [to_numpy(unbox(value), t) for value, t in zip(results, type.outputs)]
 
 
-if __name__ == "__main__":
+def check_in_mlir(pipeline):
+    """Every call, and each op's first with an open batch, gives its values when MLIR runs it."""
+    names, programs, wanted = [], [], []
     for name, each_call in calls().items():
-        modules = [rx.trace(function, *arrays) for function, arrays, _ in each_call]
-        for module in filter(None, [*modules, with_open_batch(name, *each_call[0][:2])]):
-            print(f"// {name}\n{to_text(apply(module, sys.argv[1]))}\n// -----")
+        for turn, (function, arrays, expected) in enumerate(each_call):
+            static = rx.trace(function, *arrays)
+            expected = expected or rx.compile(static, backend="numpy")(*arrays)
+            open_batch = None if turn else with_open_batch(name, function, arrays)
+            for module in filter(None, [static, open_batch]):
+                text = to_text(apply(module, pipeline))
+                programs.append((text, module.body.block.last_op.function_type, arrays))
+                names.append(name)
+                wanted.append(expected)
+    for name, results, expected in zip(names, run_in_mlir(programs), wanted, strict=True):
+        print(name)
+        assert_same(results, expected)
+
+
+if __name__ == "__main__":
+    check_in_mlir(sys.argv[1])

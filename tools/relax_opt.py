@@ -14,6 +14,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..dialects.core.dense import keep_constants_exact
 from ..dialects.core.errors import Error
+from ..dialects.core.resources import share_blobs
 from ..frontend.mlir_text import SourceParser, decode, parse, verify
 from .command import add_load_option, load_files, replacing, run_command
 
@@ -70,6 +71,8 @@ class RelaxOptMain(xDSLOptMain):
                 raise
             print(error)
             return None
+        finally:
+            share_blobs(parser.blobs)
 
     def apply_passes(self, prog: ModuleOp) -> None:
         if not self.args.disable_verify:

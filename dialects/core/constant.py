@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Self, cast
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, TensorType
+from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, DenseResourceAttr, TensorType
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, OpResult, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, traits_def
@@ -14,7 +15,8 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, Pure
 
 from .dense import Dense, check_length, make_exact, repair_hexadecimal_floats, to_dense
-from .errors import Error, VerifyError
+from .errors import Error, VerifyError, located
+from .resources import has_blob, resolve
 from .types import Array
 
 
@@ -59,14 +61,45 @@ class ConstantOp(IRDLOperation, HasFolderInterface):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         attributes, start = parser.parse_optional_attr_dict(), parser.pos
-        value = parser.parse_attribute()
-        value = repair_hexadecimal_floats(value, source_between(parser, start))
+        value = (
+            parse_dense(parser)
+            if parser.parse_optional_keyword("dense")
+            else parser.parse_attribute()
+        )
         if not isinstance(value, DenseIntOrFPElementsAttr):
             parser.raise_error("expected `dense<...> : tensor<...>`", start)
         dense = cast(Dense, value)
         return cls.create(
             result_types=[dense.type], properties={"value": dense}, attributes=attributes
         )
+
+
+def parse_dense(parser: Parser, type: Any = None) -> Dense:
+    """Parses what follows `dense`, and its type unless that is given. Floats stay exact.
+
+    xDSL's parser converts a splat's value once for each element, so it is shown only one.
+    """
+    start, private = parser.pos, cast(Any, parser)
+    parser.parse_punctuation("<", " in dense attribute")
+    is_scalar = parser.parse_optional_number(allow_boolean=True) is not None
+    if not is_scalar:
+        private._resume_from(start)
+        return _parse_elements(parser, type)
+    parser.parse_punctuation(">", " in dense attribute")
+    if type is None:
+        parser.parse_punctuation(":", " in dense attribute")
+        type = private._parse_dense_literal_type()
+    end = parser.pos
+    private._resume_from(start)
+    element = _parse_elements(parser, TensorType(type.element_type, ()))
+    private._resume_from(end)
+    data = element.data.data * math.prod(type.get_shape())
+    return make_exact(DenseIntOrFPElementsAttr(type, BytesAttr(data)))
+
+
+def _parse_elements(parser: Parser, type: Any) -> Dense:
+    start, parsed = parser.pos, Parser.parse_dense_int_or_fp_elements_attr(parser, type)
+    return make_exact(cast(Dense, repair_hexadecimal_floats(parsed, source_between(parser, start))))
 
 
 def source_between(parser: Parser, start: int) -> str:
@@ -81,8 +114,14 @@ def source_between(parser: Parser, start: int) -> str:
 
 
 def constant_value(value: SSAValue) -> Dense | None:
-    """The elements of a tensor that a `relax.constant` or an `arith.constant` gives."""
+    """The elements of a tensor that a `relax.constant` or an `arith.constant` gives.
+
+    A `dense_resource` without a blob, such as an elided weight, has none.
+    """
     if isinstance(value, OpResult) and isinstance(owner := value.op, ConstantOp | arith.ConstantOp):
         held = owner.properties.get("value")
+        if isinstance(held, DenseResourceAttr) and has_blob(held):
+            with located(owner):
+                return resolve(held)
         return cast(Dense, held) if isinstance(held, DenseIntOrFPElementsAttr) else None
     return None

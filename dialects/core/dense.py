@@ -45,12 +45,18 @@ def to_dense(array: Array) -> Dense:
 
 
 def to_array(dense: Dense) -> Array:
-    """The elements, read-only and (but for bool) not copied."""
+    """The elements as a read-only array. Only bools are copied."""
     dtype, shape = check_runnable(dense.get_element_type()), dense.get_shape()
     check_length(dense)
     if dtype == "bool":
         return np.frombuffer(dense.data.data, np.uint8).reshape(shape).astype(bool)
     return np.frombuffer(dense.data.data, dtype).reshape(shape)
+
+
+def is_splat(dense: Dense) -> bool:
+    """Whether all elements have the same bits. Unlike xDSL's method, this unpacks none."""
+    data = dense.data.data
+    return data.startswith(memoryview(data)[dense.get_element_type().compile_time_size :])
 
 
 def check_length(dense: Dense) -> None:
@@ -90,8 +96,7 @@ def keep_attributes_exact(op: Operation) -> None:
 def _print_elements(dense: Dense, printer: Printer) -> None:
     data, type = dense.data.data, dense.get_element_type()
     width, dtype = type.compile_time_size, dtype_name(type)
-    is_splat = data.startswith(data[:width] * 2) and data == data[:width] * (len(data) // width)
-    shown = data[:width] if is_splat else data
+    shown = data[:width] if is_splat(dense) else data
     count = len(shown) // width
     if count > _LONGEST_LIST and printer.diagnostic.op_messages:
         printer.print_string("dense_resource<__elided__>")
@@ -139,9 +144,10 @@ def repair_hexadecimal_floats(attribute: Attribute, source: str) -> Attribute:
         return dense
     width, data = cast(FixedBitwidthType, type).size, bytearray(dense.data.data)
     literals = _LITERAL.findall(elements)
-    for position, literal in enumerate(literals * len(dense) if len(literals) == 1 else literals):
+    for position, literal in enumerate(literals):
         if "0x" in literal:
             if not 0 <= (bits := int(literal, 16)) < 1 << 8 * width:
                 raise Error(f"{literal} is not a bit pattern of {type}")
             data[position * width : (position + 1) * width] = bits.to_bytes(width, "little")
-    return DenseIntOrFPElementsAttr(dense.type, BytesAttr(bytes(data)))
+    repaired = bytes(data[:width]) * len(dense) if len(literals) == 1 else bytes(data)
+    return DenseIntOrFPElementsAttr(dense.type, BytesAttr(repaired))

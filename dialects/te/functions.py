@@ -37,6 +37,8 @@ exp = _function("exp")
 expm1 = _function("expm1")
 log = _function("log")
 log1p = _function("log1p")
+log2 = _function("log2")
+log10 = _function("log10")
 sin = _function("sin")
 sinh = _function("sinh")
 sqrt = _function("sqrt")
@@ -58,14 +60,6 @@ def atan2(y: Scalar, x: Scalar) -> Expr:
 
 def copysign(magnitude: Scalar, sign: Scalar) -> Expr:
     return call("copysign", *map(_as_float, unify(magnitude, sign)))
-
-
-def log2(x: Scalar) -> Expr:
-    return log(x) / math.log(2)
-
-
-def log10(x: Scalar) -> Expr:
-    return log(x) / math.log(10)
 
 
 def rsqrt(x: Scalar) -> Expr:

@@ -5,12 +5,32 @@ partial where those are: a divisor is never 0 (nor -1 under the lowest integer),
 within the width, and a float that is cast fits its integer. The operators of `Expr` add the guards.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's float32 version may miss an exact result, such as the logarithm of 1000."""
+    return lambda x: function(np.asarray(x, np.float64))
+
+
+@cache
+def _c_fma(is_double: bool) -> Callable[..., Any]:
+    type = ctypes.c_double if is_double else ctypes.c_float
+    prototype = ctypes.CFUNCTYPE(type, type, type, type)
+    function = prototype(("fma" if is_double else "fmaf", ctypes.CDLL(None)))
+    return np.vectorize(function, otypes=[np.float64])
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once. NumPy has no such function, so this calls the C library."""
+    return _c_fma(np.result_type(a) != np.float32)(a, b, c)
+
 
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "acos": np.arccos,
@@ -20,16 +40,21 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "atan": np.arctan,
     "atan2": np.arctan2,
     "atanh": np.arctanh,
+    "cbrt": _in_float64(np.cbrt),
     "ceil": np.ceil,
     "copysign": np.copysign,
     "cos": np.cos,
     "cosh": np.cosh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "exp": np.exp,
+    "exp2": _in_float64(np.exp2),
     "expm1": np.expm1,
     "floor": np.floor,
+    "fma": _fma,
     "log": np.log,
     "log1p": np.log1p,
+    "log2": _in_float64(np.log2),
+    "log10": _in_float64(np.log10),
     "pow": np.power,
     "round": np.rint,
     "sin": np.sin,

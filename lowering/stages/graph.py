@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects.core.constant import ConstantOp, constant_value
-from ...dialects.core.dense import to_array
+from ...dialects.core.dense import Dense, is_splat, to_array
 from ...dialects.core.errors import Error, located
 from ...dialects.core.types import Array, TensorSpec, check_runnable
 from ...dialects.rules import registry
@@ -20,7 +20,7 @@ from ...dialects.rules.expand import descend, expand_op, no_legalizer
 from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.inference import attrs_of, has_shape_in_result, infer, specs_of
 from ...dialects.rules.registry import OpPattern
-from ...dialects.te import Expr, Extent, Tensor
+from ...dialects.te import Expr, Extent, Tensor, compute, const
 from ...dialects.te.expr import INDEX, Const, SizeVar, as_expr, as_extent, loads
 from ...dialects.te.primitives import integer_range
 from ...dialects.te.tensor import placeholder
@@ -94,6 +94,8 @@ class StageGraph:
 
     def _read(self, op: Operation, chain: Sequence[str]) -> Sequence[Tensor | Extent]:
         if op.results and (dense := constant_value(op.results[0])) is not None:
+            if (splat := _large_splat(dense)) is not None:
+                return [splat]
             constant = placeholder(TensorSpec.from_type(dense.type), "constant")
             self.constants[constant] = to_array(dense)
             return [constant]
@@ -129,6 +131,14 @@ def _set_source(results: Sequence[Tensor | Extent], op: Operation) -> None:
         if (tensor := pending.pop()).stage and not tensor.sources:
             tensor.sources = (op,)
             pending += tensor.stage.reads()
+
+
+def _large_splat(dense: Dense) -> Tensor | None:
+    """A formula for a constant that repeats one value too often to be worth storing."""
+    if len(dense) < 1 << 20 or not is_splat(dense):
+        return None
+    array = to_array(dense)
+    return compute(array.shape, lambda *_: const(array.item(0), array.dtype.name), "constant")
 
 
 def _check_sizes(op: Operation, operands: Sequence[Tensor | Extent]) -> None:

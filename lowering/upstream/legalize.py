@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     ModuleOp,
     TensorType,
-    UnrealizedConversionCastOp,
 )
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -19,6 +18,7 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
+from ...dialects import te
 from ...dialects.core.constant import ConstantOp
 from ...dialects.core.dense import keep_constants_exact, make_exact
 from ...dialects.core.errors import Error, located
@@ -26,6 +26,8 @@ from ...dialects.core.types import dtype_name
 from ...dialects.rules import registry
 from ...dialects.rules.expand import descend, expand_op, no_legalizer
 from ...dialects.rules.formula import FormulaOp
+from ...dialects.te.tensor import Formula
+from .named_ops import repair_bodies
 from .to_linalg import write_formula
 from .writer import BlockWriter, signless_type
 
@@ -68,14 +70,18 @@ class LegalizeOp(RewritePattern):
 
 
 def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
-    """As an `arith.constant`, which may not be unsigned."""
+    """Writes an `arith.constant`, which must be signless.
+
+    Unsigned elements are cast one by one, since MLIR cannot bufferize a cast of a whole tensor.
+    """
     dense, dtype = op.value, dtype_name(op.value.get_element_type())
     if not dtype.startswith("uint"):
         return scope.insert(arith.ConstantOp(dense)).result
     type = TensorType(signless_type(dtype), dense.get_shape())
-    signless = arith.ConstantOp(make_exact(DenseIntOrFPElementsAttr(type, dense.data)))
-    cast = UnrealizedConversionCastOp.get([scope.insert(signless)], [dense.type])
-    return scope.insert(cast).results[0]
+    bits = scope.insert(arith.ConstantOp(make_exact(DenseIntOrFPElementsAttr(type, dense.data))))
+    source = te.Tensor(dense.get_shape(), dtype.removeprefix("u"))
+    unsigned = te.compute(source.shape, lambda *i: te.cast(source[i], dtype))
+    return write_formula(scope, Formula((source,), (unsigned,)), [bits.result])[0]
 
 
 def _replace(op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> None:
@@ -112,4 +118,5 @@ class LegalizePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with brief_errors():
             PatternRewriteWalker(LegalizeOp(self.keep), apply_recursively=False).rewrite_module(op)
+        repair_bodies(op)
         keep_constants_exact(op)

@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 from ...dialects import te
 from ...dialects.core.errors import Error
 from ...dialects.te.arithmetic import shift_left, shift_right
-from ...dialects.te.expr import Expr, call
+from ...dialects.te.expr import Const, Expr, Var, call
 from ...dialects.te.primitives import is_float
 from .opcodes import FLOAT_OPS, SIGNED_OPS, UNSIGNED_OPS
 
@@ -40,7 +40,9 @@ def read_scalar_op(op: Operation, operands: Sequence[Expr], dtype: str) -> Expr:
             operands[0].dtype
         ) == _signless(dtype):
             return te.cast(operands[0], dtype)
-        case arith.FPToUIOp() if dtype != "bool":
+        case arith.FPToSIOp() | arith.FPToUIOp() if dtype == "bool":
+            return te.trunc(operands[0]) != 0
+        case arith.FPToUIOp():
             return te.cast(te.cast(operands[0], f"u{_signless(dtype)}"), dtype)
         case _ if type(op) in _MEANINGS:
             view, function = _MEANINGS[type(op)]
@@ -113,8 +115,28 @@ def _ignoring_nan(function: _Function) -> _Function:
     return choose
 
 
+def _ordering_zeros(primitive: str) -> _Function:
+    """`max` or `min` with -0.0 below 0.0, an order that the primitives do not promise."""
+
+    def choose(a: Expr, b: Expr) -> Expr:
+        plain = call(primitive, a, b)
+        # A step of a reduction stays plain, so that the back ends recognise it.
+        if any(isinstance(x, Var) or (isinstance(x, Const) and x.value != 0) for x in (a, b)):
+            return plain
+        return te.select((a == 0) & (b == 0), a + b if primitive == "max" else -(-a - b), plain)
+
+    return choose
+
+
 def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
-    return te.cast(a, "float64") * b + c
+    """Back ends compute float16 in float32, which is too narrow to round only once."""
+    return te.cast(a, "float64") * b + c if a.dtype == "float16" else call("fma", a, b, c)
+
+
+def _integer_power(x: Expr, n: Expr) -> Expr:
+    """The sign comes from `n` itself, since a large odd integer is an even float."""
+    magnitude = te.power(te.cast(abs(x), "float64"), te.cast(n, "float64"))
+    return te.select(n & 1 != 0, te.copysign(magnitude, x), magnitude)
 
 
 def _round_half_away(x: Expr) -> Expr:
@@ -142,16 +164,15 @@ _MEANINGS: dict[Any, tuple[Callable[[Expr], Expr], _Function]] = {
     **{SIGNED_OPS[name]: (_same, partial(call, name)) for name in ("and", "or", "xor")},
     arith.CeilDivSIOp: (_signed, _ceildiv),
     arith.CeilDivUIOp: (_unsigned, _ceildiv),
+    arith.MaximumfOp: (_same, _ordering_zeros("max")),
+    arith.MinimumfOp: (_same, _ordering_zeros("min")),
     arith.MaxnumfOp: (_same, _ignoring_nan(te.maximum)),
     arith.MinnumfOp: (_same, _ignoring_nan(te.minimum)),
     arith.SelectOp: (_same, te.select),
     math.AbsIOp: (_signed, te.abs),
-    math.Exp2Op: (_same, partial(te.power, 2)),
     math.FmaOp: (_same, _multiply_add),
-    math.FPowIOp: (_signed, te.power),
+    math.FPowIOp: (_signed, _integer_power),
     math.IPowIOp: (_signed, te.power),
-    math.Log2Op: (_same, te.log2),
-    math.Log10Op: (_same, te.log10),
     math.RoundOp: (_same, _round_half_away),
     math.RsqrtOp: (_same, te.rsqrt),
     # Each of these is the cast to its result type, which every op ends with.

@@ -6,19 +6,20 @@ from itertools import accumulate
 from typing import Any, cast
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, DenseResourceAttr, TensorType
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.utils.hints import isa
 
 from ...dialects import te
+from ...dialects.core.resources import resolve
 from ...dialects.te import Expr, Extent, Tensor
 from ...dialects.te.expr import Update, Var, as_expr, as_extent, fold_results
 from ...dialects.te.simplify import simplify, to_affine
 from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
+from .named_ops import LOOP_NESTS, body_of, indexing_maps
 from .read_scalars import read_scalar_op, unreadable
 
 
@@ -34,7 +35,7 @@ def updated(
     value: Expr,
     current: Tensor | None = None,
 ) -> Tensor:
-    """`initial` after a write at each point of `axes`, which stays inside it likewise."""
+    """`initial` after a write at each point of `axes`. The indices are clamped to its shape."""
     if initial.spec.size == 0:
         return initial
     current = current or Tensor(initial.shape, initial.dtype)
@@ -54,6 +55,8 @@ def _clamped(source: Tensor, indices: Sequence[te.Scalar]) -> list[Expr]:
 
 def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:
     """An `arith` or `math` op on whole tensors."""
+    if isinstance(resource := op.properties.get("value"), DenseResourceAttr):
+        resolve(resource)  # A constant comes this far only without its blob, which this reports.
     operands = [graph[each] for each in op.operands]
     if not (tensors := [each for each in operands if isinstance(each, Tensor)]):
         raise unreadable(op)
@@ -72,16 +75,9 @@ def _dtype(value: SSAValue) -> str:
 def read_linalg(op: Operation, graph: StageGraph) -> list[Tensor]:
     if not op.results:
         raise unreadable(op, "works on buffers, which only the interpreter backend runs")
-    if isinstance(op, LinalgStructuredOperation):
-        maps = [each.data for each in op.get_indexing_maps()]
-        return _read_structured(op, maps, op.body.block, graph)
-    if isinstance(op, linalg.BroadcastOp | linalg.ReduceOp):
-        rank = max(graph.tensor(each).ndim for each in op.operands)
-        kept = [AffineDimExpr(i) for i in range(rank) if i not in op.dimensions.get_values()]
-        maps = [AffineMap.identity(rank), AffineMap(rank, 0, tuple(kept))]
-        order = 1 if isinstance(op, linalg.ReduceOp) else -1
-        return _read_structured(op, maps[::order], op.regions[0].block, graph)
-    raise unreadable(op)
+    if not isinstance(op, LOOP_NESTS):
+        raise unreadable(op)
+    return _read_structured(op, indexing_maps(op), body_of(op).block, graph)
 
 
 def _read_structured(
@@ -89,7 +85,8 @@ def _read_structured(
 ) -> list[Tensor]:
     operands, count = [graph[each] for each in op.operands], len(op.results)
     inputs, inits = operands[:-count], cast(list[Tensor], operands[-count:])
-    loops = axes_over(_loop_extents(op, maps, operands))
+    shapes = [each.shape if isinstance(each, Tensor) else () for each in operands]
+    loops = axes_over(loop_extents(op, maps, shapes))
     positions = [[_evaluate(result, loops) for result in each.results] for each in maps]
 
     def step(held: Sequence[Expr]) -> list[Expr]:
@@ -120,15 +117,13 @@ def _read_structured(
     return [updated(inits[0], loops, written[0], step([element(current, written[0])])[0], current)]
 
 
-def _loop_extents(
-    op: Operation, maps: Sequence[AffineMap], operands: Sequence[Tensor | Extent]
+def loop_extents(
+    op: Operation, maps: Sequence[AffineMap], shapes: Sequence[Sequence[Extent]]
 ) -> list[Extent]:
-    """A result's size where there is one, since that is the result's shape."""
+    """The length of each loop. The outputs' sizes come first, as they are the results' too."""
     extents: dict[int, Extent] = {}
-    for indexing, operand in reversed(list(zip(maps, operands, strict=True))):
-        for result, size in zip(
-            indexing.results, operand.shape if isinstance(operand, Tensor) else ()
-        ):
+    for indexing, shape in reversed(list(zip(maps, shapes, strict=True))):
+        for result, size in zip(indexing.results, shape):
             if isinstance(result, AffineDimExpr):
                 known = extents.setdefault(result.position, size)
                 if isinstance(known, int) and isinstance(size, int) and known != size:

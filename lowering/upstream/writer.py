@@ -43,7 +43,7 @@ from ...dialects.te.expr import (
 )
 from ...dialects.te.primitives import COMPARISONS, is_float
 from ...dialects.te.rewrite import substitute
-from .opcodes import FLOAT_OPS, FLOAT_PREDICATES, SIGNED_OPS, UNSIGNED_OPS
+from .opcodes import FLOAT_OPS, FLOAT_PREDICATES, SIGNED_OPS, UNSIGNED_OPS, conversion
 
 _DEEPEST_NESTING = 40
 """Past this many blocks, branches are flattened: xDSL prints and parses regions recursively."""
@@ -301,19 +301,9 @@ class BlockWriter:
         return self._pure(ops[primitive](*values))
 
     def _cast(self, value: SSAValue, source: str, target: str) -> SSAValue:
-        type, is_signed = signless_type(target), kind(source) == "i"
-        if value.type == type:
+        if value.type == (type := signless_type(target)):
             return value
-        widens = signless_type(source).bitwidth < type.bitwidth
-        if is_float(source) and is_float(target):
-            op = arith.ExtFOp if widens else arith.TruncFOp
-        elif is_float(source):
-            op = arith.FPToSIOp if kind(target) == "i" else arith.FPToUIOp
-        elif is_float(target):
-            op = arith.SIToFPOp if is_signed else arith.UIToFPOp
-        else:
-            op = (arith.ExtSIOp if is_signed else arith.ExtUIOp) if widens else arith.TruncIOp
-        return self._pure(op(value, type))
+        return self._pure(conversion(value, type, kind(source) == "i", kind(target) == "i"))
 
 
 def _constant(node: Const) -> Operation:

@@ -7,8 +7,8 @@ from itertools import product
 from operator import methodcaller
 from typing import Any, cast
 
-from xdsl.dialects import memref
-from xdsl.dialects.builtin import IndexType, IntegerType, UnrealizedConversionCastOp
+from xdsl.dialects import arith, math, memref, tensor
+from xdsl.dialects.builtin import IndexType, IntegerType, ShapedType, UnrealizedConversionCastOp
 from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
@@ -25,9 +25,10 @@ from xdsl.interpreters.builtin import BuiltinFunctions
 from xdsl.interpreters.func import FuncFunctions
 from xdsl.interpreters.scf import ScfFunctions
 from xdsl.ir import Attribute, Operation
-from xdsl.traits import SymbolTable
+from xdsl.traits import IsTerminator, SymbolTable
 from xdsl.utils.hints import isa
 
+from ...dialects import te
 from ...dialects.core.constant import ConstantOp
 from ...dialects.core.errors import located
 from ...dialects.core.types import Array
@@ -36,6 +37,12 @@ from ...dialects.rules.attributes import Attrs
 from ...dialects.rules.evaluate import evaluate, evaluate_call
 from ...dialects.rules.inference import attrs_of, tensor_operands
 from ...dialects.rules.operation import RegisteredOp
+from ...dialects.te.evaluate import evaluate as evaluate_formula
+from ...dialects.te.expr import as_expr
+from ...dialects.te.tensor import define
+from ...lowering.upstream.named_ops import LOOP_NESTS, body_of, indexing_maps
+from ...lowering.upstream.read_tensors import loop_extents
+from ...lowering.upstream.reader import UpstreamGraph
 from .arrays import ARRAY_SEMANTICS, check_indices, initial_value
 from .scalars import SCALAR_SEMANTICS, normalizer
 from .values import Function, Semantics, box, from_numpy, storage_dtype, to_numpy, unbox
@@ -59,20 +66,25 @@ def install(interpreter: Interpreter) -> Semantics:
             interpreter.register_implementations(stock)
     semantics = {**SCALAR_SEMANTICS, **ARRAY_SEMANTICS, memref.GetGlobalOp: _globals()}
     table: dict[type[Operation], Implementation] = dict.fromkeys(semantics, _boxed(semantics))
-    for op_class in Linalg.operations:
-        if issubclass(op_class, LinalgStructuredOperation):
-            table[op_class] = _run_structured
+    table |= {op: _run_structured for op in Linalg.operations if issubclass(op, LOOP_NESTS)}
+    for op_class in (*arith.Arith.operations, *math.Math.operations, *tensor.Tensor.operations):
+        if op_class not in table and not op_class.has_trait(IsTerminator):
+            _register_if_missing(interpreter, op_class, _run_formula)
     table |= {linalg.IndexOp: _run_index, UnrealizedConversionCastOp: _run_cast}
     table[ConstantOp] = _run_relax
     for entry in registry.entries():
         if entry.op_class and issubclass(entry.op_class, RegisteredOp):
             table[entry.op_class] = _run_relax
         elif entry.op_class and entry.has_attr(registry.LEGALIZER):
-            with suppress(ValueError):
-                interpreter.register_implementations(as_functions({entry.op_class: _run_relax}))
+            _register_if_missing(interpreter, entry.op_class, _run_relax)
     interpreter.register_implementations(as_functions(table), override=True)
     interpreter.register_implementations(_Terminators(), override=True)
     return {**semantics, UnrealizedConversionCastOp: _reinterpret}
+
+
+def _register_if_missing(to: Interpreter, op_class: type[Operation], run: Implementation) -> None:
+    with suppress(ValueError):
+        to.register_implementations(as_functions({op_class: run}))
 
 
 def as_functions(table: dict[type[Operation], Implementation]) -> InterpreterFunctions:
@@ -99,9 +111,19 @@ def box_all(values: Iterable[Any], types: Iterable[Attribute], to: Interpreter) 
     return tuple(box(value, type, to.index_bitwidth) for value, type in zip(values, types))
 
 
+def is_tensor_arithmetic(op: Operation) -> bool:
+    """Whether an `arith` or `math` op works on each element of tensors."""
+    return op.name.startswith(("arith.", "math.")) and any(
+        isinstance(type, ShapedType) for type in op.operand_types
+    )
+
+
 def _boxed(semantics: Semantics) -> Implementation:
     def run(interpreter: Interpreter, op: Operation, values: PythonValues) -> PythonValues:
-        result = semantics[type(op)](op)(*map(unbox, values))
+        if is_tensor_arithmetic(op):
+            return _run_formula(interpreter, op, values)
+        with located(op):
+            result = semantics[type(op)](op)(*map(unbox, values))
         return box_all([result], op.result_types, interpreter)
 
     return run
@@ -146,6 +168,28 @@ def _run_relax(interpreter: Interpreter, op: Operation, values: PythonValues) ->
     return box_all(map(from_numpy, results, op.result_types), op.result_types, interpreter)
 
 
+def _run_formula(interpreter: Interpreter, op: Operation, _: PythonValues) -> PythonValues:
+    """Runs an upstream op that has no implementation of its own as the NumPy backend would."""
+    used = dict.fromkeys(operand for inner in op.walk() for operand in inner.operands)
+    outside = [value for value in used if not op.is_ancestor(value.owner)]
+    graph = UpstreamGraph()
+    for value, held in zip(outside, interpreter.get_values(outside)):
+        array = to_numpy(unbox(held), value.type)
+        if isinstance(value.type, ShapedType):
+            graph.values[value] = source = te.Tensor(array.shape, array.dtype.name)
+            graph.constants[source] = array
+        elif isinstance(value.type, IndexType):
+            graph.values[value] = array.item()
+        else:
+            graph.values[value] = te.const(array.item(), array.dtype.name)
+    graph.add(op)
+    result = graph[op.results[0]]
+    if not isinstance(result, te.Tensor):
+        result = define((), as_expr(result))
+    arrays = evaluate_formula([result], graph.constants)
+    return box_all(map(from_numpy, arrays, op.result_types), op.result_types, interpreter)
+
+
 def _points(interpreter: Interpreter) -> list[tuple[int, ...]]:
     """Where each `linalg` op that is running has got to, innermost last."""
     return interpreter.get_data(_Terminators, "points", list)
@@ -155,20 +199,20 @@ def _run_index(interpreter: Interpreter, op: linalg.IndexOp, values: PythonValue
     return box_all([_points(interpreter)[-1][op.dim.value.data]], op.result_types, interpreter)
 
 
-def _run_structured(interpreter: Interpreter, op: LinalgStructuredOperation, values: PythonValues):
-    operands, first_output = [unbox(value) for value in values], len(op.inputs)
+def _run_structured(interpreter: Interpreter, op: Operation, values: PythonValues):
+    operands, maps, body = [unbox(value) for value in values], indexing_maps(op), body_of(op)
+    first_output = len(op.inputs) if isinstance(op, LinalgStructuredOperation) else 1
     if op.results:
         operands[first_output:] = [array.copy() for array in operands[first_output:]]
-    maps, body = [each.data for each in op.get_indexing_maps()], op.body.block
-    sizes = [size for each in operands for size in getattr(each, "shape", ())]
-    points = _points(interpreter)
-    for point in product(*map(range, op.get_shapes_to_loops_map().eval(sizes, ()))):
+    shapes = [getattr(each, "shape", ()) for each in operands]
+    points, extents = _points(interpreter), loop_extents(op, maps, shapes)
+    for point in product(*map(range, cast(list[int], extents))):
         places = [each.eval(point, ()) for each in maps]
         elements = [_element(op, operand, at) for operand, at in zip(operands, places)]
         points.append(point)
         try:
-            arguments = box_all(elements, body.arg_types, interpreter)
-            yielded = interpreter.run_ssacfg_region(op.body, arguments, op.name)
+            arguments = box_all(elements, body.block.arg_types, interpreter)
+            yielded = interpreter.run_ssacfg_region(body, arguments, op.name)
         finally:
             points.pop()
         for array, at, value in zip(operands[first_output:], places[first_output:], yielded):

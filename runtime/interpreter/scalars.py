@@ -12,16 +12,16 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
+    DenseResourceAttr,
     IndexType,
     IntegerType,
-    ShapedType,
     Signedness,
     f32,
 )
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from ...dialects.core.errors import Error
+from ...dialects.core.resources import resolve
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...lowering.upstream.opcodes import FLOAT_OPS
 from .arrays import dense_array
@@ -34,8 +34,6 @@ def _width(type: Any) -> int:
 
 def normalizer(type: Any) -> Callable[[Any], Any]:
     """Rounds a float, or wraps an integer, to a value of `type`."""
-    if isinstance(type, ShapedType):
-        raise Error(f"arithmetic on a whole {type} is not interpreted: run relax-to-loops first")
     if not isinstance(type, IntegerType | IndexType):
         return (lambda x: c_float(x).value) if type == f32 else type.round
     mask, half = (1 << _width(type)) - 1, 1 << _width(type) - 1
@@ -143,9 +141,15 @@ def _reciprocal_root(x: float) -> float:
     return 1 / np.sqrt(x)
 
 
+def _multiply_add(op: math_dialect.FmaOp) -> Function:
+    """In the op's own type, since going through a Python float would round twice."""
+    typed, normalize = np.dtype(storage_dtype(op.result.type)).type, normalizer(op.result.type)
+    return lambda *values: normalize(_quietly(FLOAT_FUNCTIONS["fma"], *map(typed, values)))
+
+
 def _constant(op: arith.ConstantOp) -> Function:
-    held: Any = op.value
-    is_dense = isinstance(op.value, DenseIntOrFPElementsAttr)
+    held: Any = resolve(op.value) if isinstance(op.value, DenseResourceAttr) else op.value
+    is_dense = isinstance(op.value, DenseIntOrFPElementsAttr | DenseResourceAttr)
     value = dense_array(held) if is_dense else held.value.data
     return lambda: value
 
@@ -195,10 +199,6 @@ _NUMPY: dict[Any, Function] = {
     arith.DivfOp: np.divide,
     arith.MaxnumfOp: np.fmax,
     arith.MinnumfOp: np.fmin,
-    math_dialect.CbrtOp: np.cbrt,
-    math_dialect.Exp2Op: np.exp2,
-    math_dialect.Log2Op: np.log2,
-    math_dialect.Log10Op: np.log10,
     math_dialect.RsqrtOp: _reciprocal_root,
 }
 
@@ -208,6 +208,7 @@ SCALAR_SEMANTICS: Semantics = {
     **{op: _unsigned(function) for op, function in _UNSIGNED.items()},
     arith.SIToFPOp: _to_float,
     arith.UIToFPOp: _to_float,
+    math_dialect.FmaOp: _multiply_add,
     arith.CmpiOp: _compare_integers,
     arith.CmpfOp: _compare_floats,
     arith.ConstantOp: _constant,

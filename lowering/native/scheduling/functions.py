@@ -6,7 +6,7 @@ from ....dialects.te.primitives import FLOAT_FUNCTIONS, is_float
 APPROXIMATED = ("erf", "exp", "log", "tanh")
 """The functions that are generated polynomials, except in float64."""
 INTRINSICS = {"abs": "fabs", "round": "rint"} | {
-    name: name for name in ("ceil", "copysign", "floor", "sqrt", "trunc")
+    name: name for name in ("ceil", "copysign", "floor", "fma", "sqrt", "trunc")
 }
 
 

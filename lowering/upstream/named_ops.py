@@ -1,0 +1,156 @@
+"""What each `linalg` op computes, as indexing maps and a body of scalar ops.
+
+xDSL gives a named op a hidden body that is not always MLIR's: its max pooling compares the input
+with the window, its `add` of `i1` is an exclusive or, and most of its bodies omit the casts.
+So the body is built here, from the op's name and types.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
+
+from xdsl.builder import ImplicitBuilder
+from xdsl.dialects import arith, math
+from xdsl.dialects.builtin import AnyFloat, IndexType, i1
+from xdsl.dialects.linalg import Linalg
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.dialects.linalg.abstract_ops import (
+    ConvOperation,
+    ElementwiseOperation,
+    LinalgStructuredOperation,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineDimExpr, AffineMap
+from xdsl.printer import Printer
+
+from ...dialects.core.errors import Error, located
+from .opcodes import FLOAT_OPS, SIGNED_OPS, conversion
+
+LOOP_NESTS = (LinalgStructuredOperation, linalg.BroadcastOp, linalg.ReduceOp)
+"""The ops that have indexing maps and a body."""
+_MATMUL_MAPS = cast(
+    Any, linalg.MatmulOp.get_irdl_definition().properties["indexing_maps"]
+).default_value
+
+
+def indexing_maps(op: Operation) -> list[AffineMap]:
+    if isinstance(op, LinalgStructuredOperation):
+        return [each.data for each in op.get_indexing_maps()]
+    assert isinstance(op, linalg.BroadcastOp | linalg.ReduceOp)
+    rank = max(cast(Any, type).get_num_dims() for type in op.operand_types)
+    kept = [AffineDimExpr(i) for i in range(rank) if i not in op.dimensions.get_values()]
+    maps = [AffineMap.identity(rank), AffineMap(rank, 0, tuple(kept))]
+    return maps if isinstance(op, linalg.ReduceOp) else maps[::-1]
+
+
+def body_of(op: Operation) -> Region:
+    """The body that MLIR runs at each point of the op's loops."""
+    if type(op) not in NAMED_OPS:
+        return op.regions[0]
+    with located(op):
+        return named_body(type(op), op.operands, {**op.attributes, **op.properties})
+
+
+def repair_bodies(root: Operation) -> None:
+    """Gives the named ops under `root` MLIR's bodies. Some of xDSL's do not even verify."""
+    for op in list(root.walk()):
+        if type(op) in NAMED_OPS and len(op.regions) == 1:
+            body = body_of(op)
+            op.detach_region(0).erase()
+            op.add_region(body)
+        if isinstance(op, linalg.MatmulOp) and op.properties.get("indexing_maps") != _MATMUL_MAPS:
+            vars(op)["print"] = partial(_print_with_maps, op)
+
+
+def _print_with_maps(op: linalg.MatmulOp, printer: Printer) -> None:
+    """xDSL's own printer leaves a matmul's maps out, which changes what it computes."""
+    printer.print_op_attributes({"indexing_maps": op.indexing_maps, **op.attributes})
+    for keyword, operands in ((" ins", op.inputs), (" outs", op.outputs)):
+        printer.print_string(keyword)
+        with printer.in_parens():
+            printer.print_list(operands, printer.print_ssa_value)
+            printer.print_string(" : ")
+            printer.print_list(operands.types, printer.print_attribute)
+    for type in op.result_types:
+        printer.print_string(" -> ")
+        printer.print_attribute(type)
+
+
+def named_body(
+    op_class: type[Operation], operands: Sequence[SSAValue], attributes: Mapping[str, Attribute]
+) -> Region:
+    (count, compute), name = NAMED_OPS[op_class], op_class.name
+    if len(operands) != count + 1:
+        raise Error(f"{name}: takes {count} inputs and an output, but has {len(operands)} operands")
+    block = Block(arg_types=[getattr(each.type, "element_type", each.type) for each in operands])
+    *inputs, output = block.args
+    takes_cast = op_class in (linalg.MatmulOp, linalg.CopyOp)
+    is_signed = not (takes_cast and "cast_unsigned" in str(attributes.get("cast")))
+    with ImplicitBuilder(block):
+        if takes_cast or not issubclass(op_class, ElementwiseOperation):
+            inputs = [_convert(name, each, output.type, is_signed) for each in inputs]
+        elif any(each.type != output.type for each in inputs[op_class is linalg.SelectOp :]):
+            types = ", ".join(map(str, block.arg_types))
+            raise Error(f"{name}: needs operands of one element type, but has {types}")
+        linalg.YieldOp(compute(*inputs, output))
+    return Region(block)
+
+
+def _convert(name: str, value: SSAValue, target: Attribute, is_signed: bool) -> SSAValue:
+    if value.type == target:
+        return value
+    if IndexType() in (value.type, target):
+        return arith.IndexCastOp(value, target).result
+    if not all(hasattr(each, "bitwidth") for each in (value.type, target)):
+        raise Error(f"{name}: cannot convert {value.type} to {target}")
+    return conversion(value, target, is_signed, is_signed).results[0]
+
+
+def _apply(primitive: str, a: SSAValue, b: SSAValue) -> SSAValue:
+    if a.type == i1:
+        if primitive == "sub":
+            raise Error("linalg.sub: is not defined on i1")
+        primitive = {"add": "or", "mul": "and"}.get(primitive, primitive)
+    opcodes = FLOAT_OPS if isinstance(a.type, AnyFloat) else SIGNED_OPS
+    return opcodes[primitive](a, b).results[0]
+
+
+_Meaning = tuple[int, Callable[..., SSAValue | Operation]]
+"""The number of inputs, and the new output element as a function of theirs and the old one."""
+
+
+def _binary(primitive: str) -> _Meaning:
+    return 2, lambda a, b, _: _apply(primitive, a, b)
+
+
+def _unary(op_class: Callable[[SSAValue], Operation]) -> _Meaning:
+    return 1, lambda x, _: op_class(x)
+
+
+def _accumulate(a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+    return _apply("add", total, _apply("mul", a, b))
+
+
+def _accumulate_quantized(
+    a: SSAValue, b: SSAValue, a_zero: SSAValue, b_zero: SSAValue, total: SSAValue
+) -> SSAValue:
+    return _accumulate(_apply("sub", a, a_zero), _apply("sub", b, b_zero), total)
+
+
+NAMED_OPS: dict[type[Operation], _Meaning] = {
+    linalg.AddOp: _binary("add"),
+    linalg.SubOp: _binary("sub"),
+    linalg.MulOp: _binary("mul"),
+    linalg.MaxOp: _binary("max"),
+    linalg.MinOp: _binary("min"),
+    linalg.ExpOp: _unary(math.ExpOp),
+    linalg.LogOp: _unary(math.LogOp),
+    linalg.SqrtOp: _unary(math.SqrtOp),
+    linalg.SelectOp: (3, lambda test, a, b, _: arith.SelectOp(test, a, b)),
+    linalg.CopyOp: (1, lambda x, _: x),
+    linalg.FillOp: (1, lambda x, _: x),
+    linalg.MatmulOp: (2, _accumulate),
+    linalg.QuantizedMatmulOp: (4, _accumulate_quantized),
+    linalg.PoolingNchwMaxOp: (2, lambda x, _, largest: _apply("max", largest, x)),
+    **{op: (2, _accumulate) for op in Linalg.operations if issubclass(op, ConvOperation)},
+}

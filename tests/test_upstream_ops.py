@@ -1,0 +1,57 @@
+"""Upstream ops give the values that MLIR's own execution gives."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from lowering_support import interpret
+from mlir_execution import needs_mlir, run_in_mlir
+from support import BACKENDS, context
+from upstream_cases import PROGRAMS
+
+import xdsl_relax as rx
+from xdsl_relax.frontend.mlir_text import SourceParser, parse
+
+
+def read(text):
+    return parse(SourceParser(context(), text, "test.mlir"))
+
+
+@cache
+def module_of(name):
+    return read(PROGRAMS[name].text)
+
+
+@cache
+def results_in_mlir(name):
+    program, type = PROGRAMS[name], module_of(name).body.block.first_op.function_type
+    return run_in_mlir([(program.text, type, program.arrays)])[0]
+
+
+def agree(actual, expected, ulps):
+    if expected.dtype.kind != "f":
+        return actual == expected
+    with np.errstate(all="ignore"):
+        is_near = abs(actual - expected) <= ulps * abs(expected - np.nextafter(expected, 0))
+    is_same = (actual == expected) | (is_near & np.isfinite(expected))
+    return np.where(
+        np.isnan(expected), np.isnan(actual), is_same & (np.signbit(actual) == np.signbit(expected))
+    )
+
+
+@needs_mlir
+@pytest.mark.parametrize("backend", [*BACKENDS, "op by op"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_values_are_those_of_mlir(name, backend):
+    program, module = PROGRAMS[name], module_of(name)
+    if backend == "op by op":
+        results = interpret(module, *program.arrays)
+    else:
+        results = rx.compile(module, backend=backend)(*program.arrays)
+    rows = zip(program.lines, results, results_in_mlir(name), program.ulps, strict=True)
+    wrong = []
+    for line, actual, expected, ulps in rows:
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        if (differs := ~agree(actual, expected, ulps)).any():
+            wrong.append(f"{line}: {actual[differs]}, but MLIR gives {expected[differs]}")
+    assert not wrong, "\n".join(wrong)
