@@ -11,7 +11,8 @@ from typing import Any, cast
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, TensorType, i64
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.abstract_ops import ConvOperation, NamedOperation, PoolingOperation
-from xdsl.ir import EnumAttribute, Operation, Region
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Operation, Region
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import Parser
 from xdsl.utils.str_enum import StrEnum
@@ -53,7 +54,7 @@ def syntax_of(op_class: type[NamedOperation]) -> type[Operation]:
             if op_class is linalg.MatmulOp and parser.parse_optional_keyword("indexing_maps"):
                 parser.parse_punctuation("=")
                 properties = {"indexing_maps": parser.parse_attribute()}
-            op = cast(Operation, cast(Any, super()).parse(parser))
+            op = cast(Operation, super().parse(parser))
             op.properties.update(properties)
             return op
 

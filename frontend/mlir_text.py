@@ -113,7 +113,7 @@ class SourceParser(Parser):
     def _parse_dialect_resource_handle(self, dialect_name: str, interface: Any) -> str:
         if dialect_name != "builtin":
             return super()._parse_dialect_resource_handle(dialect_name, interface)
-        key = self.parse_identifier(" for resource handle")
+        key = self.parse_identifier(context_msg=" for resource handle")
         self.blobs.setdefault(key, "")
         return key
 

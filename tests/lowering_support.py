@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from mlir_execution import run_in_mlir
-from support import apply, parse, to_array, to_text
+from support import apply, assert_same, parse, to_array, to_text
 from test_op_cases import CASES, bind
 from xdsl.dialects import memref
 from xdsl.interpreter import Interpreter

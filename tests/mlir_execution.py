@@ -22,9 +22,9 @@ expand-strided-metadata
 lower-affine
 convert-math-to-funcs
 convert-scf-to-cf
-arith-expand
 convert-math-to-llvm
 convert-math-to-libm
+convert-arith-to-llvm
 convert-to-llvm
 reconcile-unrealized-casts"""  # noqa: E501
 

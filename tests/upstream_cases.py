@@ -34,6 +34,21 @@ class Program:
         self.types.append(result)
         self.ulps.append(ulps)
 
+    def map(self, line, result, *arrays, ulps=0):
+        """Like `add`, but `line` is a scalar op, which a `linalg.generic` applies everywhere."""
+        element, count = element_of(result), len(arrays)
+        elements = [element_of(type_of(array)) for array in arrays]
+        line = re.sub(r"T(\d)", lambda m: elements[int(m[1])], line).replace("TR", element)
+        before, _, last = line.replace("$", "%x").rpartition(";")
+        maps = ", ".join(["affine_map<(i) -> (i)>"] * (count + 1))
+        inputs, types = (", ".join(f"{sign}{n}" for n in range(count)) for sign in "$T")
+        arguments = "".join(f"%x{n}: {each}, " for n, each in enumerate(elements))
+        generic = f"""%e = tensor.empty() : TR;
+            linalg.generic {{indexing_maps = [{maps}], iterator_types = ["parallel"]}}
+            ins({inputs} : {types}) outs(%e : TR) {{ ^bb0({arguments}%o: {element}):
+            {before} %y = {last} linalg.yield %y : {element} }} -> TR"""
+        self.add(generic, result, *arrays, ulps=ulps)
+
     @property
     def text(self):
         results = ", ".join(f"%out{n}" for n in range(len(self.lines)))
@@ -45,6 +60,10 @@ class Program:
 def type_of(array, element=None):
     element = element or next(name for name, dtype in DTYPES.items() if array.dtype == dtype)
     return f"tensor<{''.join(f'{n}x' for n in array.shape)}{element}>"
+
+
+def element_of(type):
+    return re.search(r"([if]\d+)>", type)[1]
 
 
 def edges(element):
@@ -75,18 +94,18 @@ def integers(element):
     p, (a, b) = Program(), pairs(element)
     type, width = type_of(a), int(element[1:])
     for op in ["addi", "subi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"]:
-        p.add(f"arith.{op} $0, $1 : TR", type, a, b)
+        p.map(f"arith.{op} $0, $1 : TR", type, a, b)
     for predicate in ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]:
-        p.add(f"arith.cmpi {predicate}, $0, $1 : T0", type_of(a, "i1"), a, b)
-    p.add("arith.select $0, $1, $2 : T0, TR", type, a > b, a, b)
+        p.map(f"arith.cmpi {predicate}, $0, $1 : T0", type_of(a, "i1"), a, b)
+    p.map("arith.select $0, $1, $2 : TR", type, a > b, a, b)
     if element != "i1":
         is_defined = (b != 0) & ((a != a.min()) | (b != -1))
         for op in ["divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui"]:
-            p.add(f"arith.{op} $0, $1 : TR", type, a, np.where(is_defined, b, 2))
+            p.map(f"arith.{op} $0, $1 : TR", type, a, np.where(is_defined, b, 2))
         for op in ("shli", "shrsi", "shrui"):
-            p.add(f"arith.{op} $0, $1 : TR", type, a, b & width - 1)
-        p.add("math.absi $0 : TR", type, a)
-        p.add("math.ipowi $0, $1 : TR", type, a, np.where(a == 0, b & 7, b))
+            p.map(f"arith.{op} $0, $1 : TR", type, a, b & width - 1)
+        p.map("math.absi $0 : TR", type, a)
+        p.map("math.ipowi $0, $1 : TR", type, a, np.where(a == 0, b & 7, b))
     return p
 
 
@@ -94,49 +113,33 @@ def floats(element):
     p, (a, b) = Program(), pairs(element)
     type, eps = type_of(a), np.finfo(a.dtype).eps
     for op in ["addf", "subf", "mulf", "divf", "maximumf", "minimumf"]:
-        p.add(f"arith.{op} $0, $1 : TR", type, a, b)
+        p.map(f"arith.{op} $0, $1 : TR", type, a, b)
     for op in ("maxnumf", "minnumf"):  # which may give either zero
-        p.add(f"arith.{op} $0, $1 : TR", type, a, np.where(b == 0, 2, b))
-    for predicate in [
-        "false",
-        "oeq",
-        "ogt",
-        "oge",
-        "olt",
-        "ole",
-        "one",
-        "ord",
-        "ueq",
-        "ugt",
-        "uge",
-        "ult",
-        "ule",
-        "une",
-        "uno",
-        "true",
-    ]:
-        p.add(f"arith.cmpf {predicate}, $0, $1 : T0", type_of(a, "i1"), a, b)
-    p.add("math.copysign $0, $1 : TR", type, a, b)
+        p.map(f"arith.{op} $0, $1 : TR", type, a, np.where(b == 0, 2, b))
+    ordered = [way + relation for way in "ou" for relation in ("eq", "ne", "gt", "ge", "lt", "le")]
+    for predicate in [*ordered, "ord", "uno", "false", "true"]:
+        p.map(f"arith.cmpf {predicate}, $0, $1 : T0", type_of(a, "i1"), a, b)
+    p.map("math.copysign $0, $1 : TR", type, a, b)
     for op in ("powf", "atan2"):
-        p.add(f"math.{op} $0, $1 : TR", type, a, b, ulps=2)
+        p.map(f"math.{op} $0, $1 : TR", type, a, b, ulps=2)
     x = np.array([*edges(element), 0.5 - eps / 4, 0.5, -1.5, -1, 1e-3, 1 / eps + 1, 20], a.dtype)
     for op in ["absf", "ceil", "floor", "round", "roundeven", "trunc", "sqrt"]:
-        p.add(f"math.{op} $0 : TR", type_of(x), x)
-    p.add("arith.negf $0 : TR", type_of(x), x)
+        p.map(f"math.{op} $0 : TR", type_of(x), x)
+    p.map("arith.negf $0 : TR", type_of(x), x)
     inexact = "acos acosh asin asinh atan atanh cbrt cos cosh erf exp exp2 log log2 log10 rsqrt"
     for op in [*inexact.split(), "sin", "sinh", "tan", "tanh", "expm1", "log1p"]:
-        p.add(f"math.{op} $0 : TR", type_of(x), x, ulps=4)
+        p.map(f"math.{op} $0 : TR", type_of(x), x, ulps=4)
     counts = np.arange(-14, 16).astype(a.dtype)
     tens = np.array([10**n for n in range(4 if element == "f16" else 11)], a.dtype)
     for op, exact in (("log2", 2**counts), ("exp2", counts), ("log10", tens)):
-        p.add(f"math.{op} $0 : TR", type_of(exact), exact)
+        p.map(f"math.{op} $0 : TR", type_of(exact), exact)
     # The first product is halfway between two floats, and the tiny addend decides the rounding.
     terms = [[1 + eps, 1 + eps, 1, np.inf], [1.5, 1 - eps, -0.0, 0], [-(eps**3), -1, 0, 1]]
     terms = np.array(terms, a.dtype)[:, element == "f16" :]
-    p.add("math.fma $0, $1, $2 : TR", type_of(terms[0]), *terms)
+    p.map("math.fma $0, $1, $2 : TR", type_of(terms[0]), *terms)
     base = np.array([-1, -1, -2, -0.0, 0.5, np.nan, -np.inf], a.dtype)
     power = np.int32([2**24 + 1, -(2**31), -3, -1, 9, 0, 3])
-    p.add("math.fpowi $0, $1 : T0, T1", type_of(base), base, power)
+    p.map("math.fpowi $0, $1 : T0, T1", type_of(base), base, power)
     return p
 
 
@@ -155,10 +158,10 @@ def casts():
                 ends = [1.5, 1] if op == "fptoui" else [-1.5, -1]
                 far = [] if target == "i1" else [200.5 if op == "fptoui" else -128]
                 x = np.array([0, 0.75, -0.75, *ends, *far], DTYPES[source])
-            p.add(f"arith.{op} $0 : T0 to TR", type_of(x, target), x)
+            p.map(f"arith.{op} $0 : T0 to TR", type_of(x, target), x)
     x = edges("i64")
-    through_index = "%i = arith.index_cast $0 : T0 to tensor<7xindex>;"
-    p.add(f"{through_index} arith.index_cast %i : tensor<7xindex> to TR", type_of(x, "i8"), x)
+    line = "%i = arith.index_cast $0 : T0 to index; arith.index_cast %i : index to TR"
+    p.map(line, type_of(x, "i8"), x)
     return p
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 
-def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_float64(function: Callable[..., Any]) -> Callable[[Any], Any]:
     """NumPy's float32 version may miss an exact result, such as the logarithm of 1000."""
     return lambda x: function(np.asarray(x, np.float64))
 

@@ -92,7 +92,9 @@ def named_body(
         elif any(each.type != output.type for each in inputs[op_class is linalg.SelectOp :]):
             types = ", ".join(map(str, block.arg_types))
             raise Error(f"{name}: needs operands of one element type, but has {types}")
-        linalg.YieldOp(compute(*inputs, output))
+        if issubclass(op_class, _REDUCING):
+            inputs.append(output)
+        linalg.YieldOp(compute(*inputs))
     return Region(block)
 
 
@@ -115,18 +117,6 @@ def _apply(primitive: str, a: SSAValue, b: SSAValue) -> SSAValue:
     return opcodes[primitive](a, b).results[0]
 
 
-_Meaning = tuple[int, Callable[..., SSAValue | Operation]]
-"""The number of inputs, and the new output element as a function of theirs and the old one."""
-
-
-def _binary(primitive: str) -> _Meaning:
-    return 2, lambda a, b, _: _apply(primitive, a, b)
-
-
-def _unary(op_class: Callable[[SSAValue], Operation]) -> _Meaning:
-    return 1, lambda x, _: op_class(x)
-
-
 def _accumulate(a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
     return _apply("add", total, _apply("mul", a, b))
 
@@ -137,20 +127,29 @@ def _accumulate_quantized(
     return _accumulate(_apply("sub", a, a_zero), _apply("sub", b, b_zero), total)
 
 
-NAMED_OPS: dict[type[Operation], _Meaning] = {
-    linalg.AddOp: _binary("add"),
-    linalg.SubOp: _binary("sub"),
-    linalg.MulOp: _binary("mul"),
-    linalg.MaxOp: _binary("max"),
-    linalg.MinOp: _binary("min"),
-    linalg.ExpOp: _unary(math.ExpOp),
-    linalg.LogOp: _unary(math.LogOp),
-    linalg.SqrtOp: _unary(math.SqrtOp),
-    linalg.SelectOp: (3, lambda test, a, b, _: arith.SelectOp(test, a, b)),
-    linalg.CopyOp: (1, lambda x, _: x),
-    linalg.FillOp: (1, lambda x, _: x),
+def _pool_max(x: SSAValue, _window: SSAValue, largest: SSAValue) -> SSAValue:
+    return _apply("max", largest, x)
+
+
+NAMED_OPS: dict[type[Operation], tuple[int, Callable[..., SSAValue | Operation]]] = {
+    linalg.AddOp: (2, partial(_apply, "add")),
+    linalg.SubOp: (2, partial(_apply, "sub")),
+    linalg.MulOp: (2, partial(_apply, "mul")),
+    linalg.MaxOp: (2, partial(_apply, "max")),
+    linalg.MinOp: (2, partial(_apply, "min")),
+    linalg.ExpOp: (1, math.ExpOp),
+    linalg.LogOp: (1, math.LogOp),
+    linalg.SqrtOp: (1, math.SqrtOp),
+    linalg.SelectOp: (3, arith.SelectOp),
+    linalg.CopyOp: (1, SSAValue.get),
+    linalg.FillOp: (1, SSAValue.get),
     linalg.MatmulOp: (2, _accumulate),
     linalg.QuantizedMatmulOp: (4, _accumulate_quantized),
-    linalg.PoolingNchwMaxOp: (2, lambda x, _, largest: _apply("max", largest, x)),
+    linalg.PoolingNchwMaxOp: (2, _pool_max),
     **{op: (2, _accumulate) for op in Linalg.operations if issubclass(op, ConvOperation)},
 }
+"""Each op's number of inputs, and its new output element as a function of their elements.
+
+The function of an op that reduces also takes the old output element.
+"""
+_REDUCING = (linalg.MatmulOp, linalg.QuantizedMatmulOp, linalg.PoolingNchwMaxOp, ConvOperation)

@@ -41,7 +41,7 @@ def read_scalar_op(op: Operation, operands: Sequence[Expr], dtype: str) -> Expr:
         ) == _signless(dtype):
             return te.cast(operands[0], dtype)
         case arith.FPToSIOp() | arith.FPToUIOp() if dtype == "bool":
-            return te.trunc(operands[0]) != 0
+            return te.cast(te.trunc(operands[0]), dtype)
         case arith.FPToUIOp():
             return te.cast(te.cast(operands[0], f"u{_signless(dtype)}"), dtype)
         case _ if type(op) in _MEANINGS:
