@@ -57,10 +57,10 @@ func.func @scan(%x: tensor<5xi32>) -> tensor<5xi32> {
   return %y : tensor<5xi32>
 }
 
-// `arith` takes only signless integers.
+// `arith` takes only signless integers. Elements are cast, since a cast tensor does not bufferize.
 // CHECK-LABEL: @unsigned
 // CHECK-NEXT:    arith.constant dense<[-56, 1]> : tensor<2xi8>
-// CHECK-NEXT:    unrealized_conversion_cast {{.*}} : tensor<2xi8> to tensor<2xui8>
+// CHECK-NOT:     unrealized_conversion_cast {{.*}} tensor
 // CHECK:           unrealized_conversion_cast {{.*}} : ui8 to i8
 // CHECK:           arith.maxui
 // CHECK-NEXT:      unrealized_conversion_cast {{.*}} : i8 to ui8
