@@ -1,5 +1,6 @@
 """What the tests share: the backends, the recorded cases, and ways to run and compare."""
 
+import gzip
 import json
 from io import StringIO
 from pathlib import Path
@@ -29,7 +30,8 @@ SEED_RESULTS = [
 
 
 def read_cases(name):
-    return [json.loads(line) for line in (CASES / name).read_text().splitlines()]
+    with (gzip.open if name.endswith(".gz") else open)(CASES / name, "rb") as lines:
+        return [json.loads(line) for line in lines]
 
 
 def to_array(tensor):
