@@ -50,7 +50,7 @@ class FoldConstantOp(RewritePattern):
     """
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not _may_fold(op):
+        if not is_foldable(op):
             return
         sources = [_before_casts(operand) for operand in op.operands]
         operands = [dense for each in sources if (dense := constant_value(each)) is not None]
@@ -79,9 +79,12 @@ class FoldConstantsPass(ModulePass):
         keep_constants_exact(op)
 
 
-def _may_fold(op: Operation) -> bool:
+def is_foldable(op: Operation) -> bool:
+    """Whether constant operands make the results constants. The layout planner asks this too."""
     entry = registry.find(op.name)
     if entry is None or entry.type_relation is None or entry.get_attr(registry.STATEFUL):
+        return False
+    if not entry.has_attr(registry.LEGALIZER) and not entry.has_attr(registry.REFERENCE):
         return False
     types = (*op.operand_types, *op.result_types)
     is_plain = all(isa(each, TensorType) and each.encoding == NoneAttr() for each in types)

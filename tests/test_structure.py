@@ -87,5 +87,5 @@ def test_a_folder_can_be_seen_at_a_glance():
 
 def test_no_two_classes_share_a_name():
     nodes = (node for text in SOURCES.values() for node in ast.parse(text).body)
-    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []

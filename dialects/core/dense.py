@@ -7,6 +7,7 @@ attribute class is final, so each of our constants is given a printer of its own
 
 import math
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, cast
 
@@ -80,17 +81,22 @@ def keep_constants_exact(root: Operation) -> None:
 
 
 def keep_attributes_exact(op: Operation) -> None:
-    pending: list[Any] = [*op.properties.values(), *op.attributes.values()]
+    for attribute in nested_attributes(op):
+        if isinstance(attribute, DenseIntOrFPElementsAttr):
+            make_exact(cast(Dense, attribute))
+
+
+def nested_attributes(op: Operation) -> Iterator[Attribute]:
+    """An op's properties and attributes, with arrays and dictionaries replaced by their items."""
+    pending: list[Attribute] = [*op.properties.values(), *op.attributes.values()]
     while pending:
         match attribute := pending.pop():
-            case DenseIntOrFPElementsAttr():
-                make_exact(cast(Dense, attribute))
             case ArrayAttr():
                 pending += cast(ArrayAttr[Any], attribute).data
             case DictionaryAttr():
                 pending += attribute.data.values()
             case _:
-                pass
+                yield attribute
 
 
 def _print_elements(dense: Dense, printer: Printer) -> None:

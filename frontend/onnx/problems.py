@@ -18,7 +18,7 @@ class Unsupported(Error):
 
 
 @dataclass
-class _Problem:
+class _Refusal:
     place: str
     reason: str
     nodes: set[Hashable] = field(default_factory=set[Hashable])
@@ -32,19 +32,19 @@ class Problems:
     """Nodes of one op that are refused for one reason share a line."""
 
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, str], _Problem] = {}
+        self._lines: dict[tuple[str, str], _Refusal] = {}
 
     def __len__(self) -> int:
         return len(self._lines)
 
     def add(self, place: str, reason: str) -> None:
         """Records a problem of the model's inputs or outputs, or of its whole graph."""
-        self._lines[place, reason] = _Problem(place, reason)
+        self._lines[place, reason] = _Refusal(place, reason)
 
     def add_node(self, op: str, node: Hashable, place: str, reason: str) -> None:
         """Records a refused node. It counts once, however often a loop comes back to it."""
         key = op, _PARTICULARS.sub("", reason)
-        self._lines.setdefault(key, _Problem(place, reason)).nodes.add(node)
+        self._lines.setdefault(key, _Refusal(place, reason)).nodes.add(node)
 
     def as_error(self) -> Unsupported:
         heading = [f"the model has {len(self)} problems:"] if len(self) > 1 else []

@@ -22,7 +22,7 @@ from ...dialects.ops.layout import MovingOp
 from ...dialects.rules import registry
 from .choices import LayoutChoice, Rule, Rules, why_fixed
 from .explain import explain, traffic
-from .graph import Graph, splits_the_plan
+from .graph import LayoutGraph, splits_the_plan
 from .patterns import CancelTransforms, ConvertOpLayout, Mover
 from .planning import Cost, LayoutPlan, plan
 from .requests import Candidates, Requests
@@ -57,7 +57,7 @@ class _Conversion:
         plans: list[tuple[Block, func.FuncOp | None, LayoutPlan]] = []
         for block in filter(None, blocks):
             function = self._changeable_function(block, called)
-            graph = Graph(block, self._options_with_warning, function is not None)
+            graph = LayoutGraph(block, self._options_with_warning, function is not None)
             plans.append((block, function, plan(graph, self.cost)))
             for node in graph.nodes:
                 if node.op and node.is_fixed:

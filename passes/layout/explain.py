@@ -15,8 +15,9 @@ from ...dialects.core.errors import describe_location
 from ...dialects.core.types import TensorSpec
 from ...dialects.indexing import Layout
 from ...dialects.ops.layout import LayoutRefillOp, MovingOp
+from ..fold_constants import is_foldable
 from .choices import why_fixed
-from .graph import OPEN_SIZE, bytes_of, is_foldable
+from .graph import OPEN_SIZE, bytes_of
 from .requests import Candidates
 
 OptionsOf = Callable[[Operation], Candidates | None]

@@ -15,13 +15,13 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FixedBitwidthType, ModuleOp, SymbolRefAttr, TensorType
 from xdsl.dialects.tensor import DimOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import SymbolOpInterface, is_side_effect_free
+from xdsl.traits import SymbolOpInterface
 
 from ...dialects.core.constant import constant_value
 from ...dialects.core.types import Shape, TensorSpec
 from ...dialects.indexing.placement import Move, Placement
 from ...dialects.ops.moves import is_plain_tensor, move_of
-from ...dialects.rules import registry
+from ..fold_constants import is_foldable
 from .choices import LayoutChoice
 from .requests import Candidates
 
@@ -34,11 +34,6 @@ def bytes_of(shape: Shape, value: SSAValue) -> int:
     element: Any = cast(TensorType[Any], value.type).element_type
     width = element.size if isinstance(element, FixedBitwidthType) else 8
     return width * prod(OPEN_SIZE if size is None else size for size in shape)
-
-
-def is_foldable(op: Operation) -> bool:
-    """Whether constant operands make the results constants."""
-    return registry.lookup(op.name, registry.LEGALIZER) is not None and is_side_effect_free(op)
 
 
 @dataclass(eq=False)
@@ -98,7 +93,7 @@ class Port:
         return form.key if form else (self.view, choice.placements[self.number])
 
 
-class Graph:
+class LayoutGraph:
     """The nodes of a block, in order."""
 
     def __init__(

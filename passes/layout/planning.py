@@ -15,7 +15,7 @@ from ...dialects.core.errors import Error, located
 from ...dialects.core.limits import MAX_LAYOUT_CHOICES
 from ...dialects.indexing.placement import Placement
 from .choices import LayoutChoice
-from .graph import Graph, PlannedOp, PlannedTensor, Port, bytes_of
+from .graph import LayoutGraph, PlannedOp, PlannedTensor, Port, bytes_of
 from .solver import Problem
 
 Cost = Callable[[Operation, LayoutChoice], float]
@@ -45,7 +45,7 @@ class LayoutPlan:
     is_optimal: bool
 
 
-def plan(graph: Graph, cost: Cost | None = None) -> LayoutPlan:
+def plan(graph: LayoutGraph, cost: Cost | None = None) -> LayoutPlan:
     is_complete = gather_choices(graph)
     model = _Model(graph, cost)
     values, is_exact = model.problem.minimize(model.guesses())
@@ -53,7 +53,7 @@ def plan(graph: Graph, cost: Cost | None = None) -> LayoutPlan:
     return LayoutPlan(chosen, is_complete and is_exact)
 
 
-def gather_choices(graph: Graph) -> bool:
+def gather_choices(graph: LayoutGraph) -> bool:
     """Offers each op its neighbours' layouts until none is new. False if a limit was hit."""
     forms: dict[PlannedTensor, set[Placement]] = {tensor: set() for tensor in graph.tensors}
     known = {node: set(node.choices) for node in graph.nodes}
@@ -147,7 +147,7 @@ def _price(source: Port, gives: LayoutChoice, user: Port, wants: LayoutChoice) -
 class _Model:
     """The plan as a `Problem`: a variable for each node, in order."""
 
-    def __init__(self, graph: Graph, cost: Cost | None) -> None:
+    def __init__(self, graph: LayoutGraph, cost: Cost | None) -> None:
         self.problem = Problem()
         self.variables = {n: self.problem.add_variable(len(n.choices)) for n in graph.nodes}
         self.own = {node: _own_costs(node, cost) for node in graph.nodes}

@@ -1,7 +1,6 @@
 """`convert-io`: gives a function's arguments and results the layouts that the plan chose."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
@@ -10,6 +9,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.core.dense import nested_attributes
 from ...dialects.core.types import TensorSpec
 from ...dialects.indexing import IndexMap
 from ...dialects.indexing.placement import Move, Placement
@@ -21,23 +21,13 @@ INDEX_MAP = "relax.index_map"
 
 
 def referenced_symbols(root: Operation) -> set[str]:
-    names: set[str] = set()
-    pending: list[Attribute] = []
-    for op in root.walk():
-        pending += (*op.properties.values(), *op.attributes.values())
-    while pending:
-        match attribute := pending.pop():
-            case SymbolRefAttr():
-                names |= {
-                    part.data for part in (attribute.root_reference, *attribute.nested_references)
-                }
-            case ArrayAttr():
-                pending += cast(ArrayAttr[Any], attribute).data
-            case DictionaryAttr():
-                pending += attribute.data.values()
-            case _:
-                pass
-    return names
+    return {
+        part.data
+        for op in root.walk()
+        for attribute in nested_attributes(op)
+        if isinstance(attribute, SymbolRefAttr)
+        for part in (attribute.root_reference, *attribute.nested_references)
+    }
 
 
 def convert_signature(

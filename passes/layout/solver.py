@@ -24,14 +24,14 @@ Costs = NDArray[np.complex128]
 
 
 @dataclass(frozen=True, eq=False)
-class _Table:
+class _CostTable:
     scope: tuple[int, ...]
     """The variable of each axis, in increasing order."""
     costs: Costs
 
-    def given(self, variable: int, value: int) -> _Table:
+    def given(self, variable: int, value: int) -> _CostTable:
         rest = tuple(v for v in self.scope if v != variable)
-        return _Table(rest, np.asarray(self.costs.take(value, self.scope.index(variable))))
+        return _CostTable(rest, np.asarray(self.costs.take(value, self.scope.index(variable))))
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Problem:
     """Variables are numbered from 0, and so are the values of each."""
 
     sizes: list[int] = field(default_factory=list[int])
-    _tables: list[_Table] = field(default_factory=list[_Table])
+    _tables: list[_CostTable] = field(default_factory=list[_CostTable])
 
     def add_variable(self, size: int) -> int:
         self.sizes.append(size)
@@ -51,7 +51,7 @@ class Problem:
         free = tuple(scope[axis] for axis in order if self.sizes[scope[axis]] > 1)
         if free:
             table = np.asarray(costs, np.complex128).transpose(order)
-            self._tables.append(_Table(free, table.reshape([self.sizes[v] for v in free])))
+            self._tables.append(_CostTable(free, table.reshape([self.sizes[v] for v in free])))
 
     def rank(self, values: Sequence[int]) -> tuple[float, float]:
         """Orders assignments by their cost."""
@@ -74,14 +74,16 @@ class Problem:
         attempts: list[list[int]] = []
         for small_first in False, True:
             values, is_exact = self._solve(
-                _Graph(self.sizes, self._tables, limit, small_first), guess
+                _Elimination(self.sizes, self._tables, limit, small_first), guess
             )
             if is_exact:
                 return values, True
             attempts.append(values)
         return min(attempts, key=self.rank), False
 
-    def _solve(self, graph: _Graph, guess: Callable[[], Sequence[int]]) -> tuple[list[int], bool]:
+    def _solve(
+        self, graph: _Elimination, guess: Callable[[], Sequence[int]]
+    ) -> tuple[list[int], bool]:
         values, is_exact = [0] * len(self.sizes), True
         decisions: list[tuple[int, tuple[int, ...], NDArray[np.intp]]] = []
         while (variable := graph.cheapest()) is not None:
@@ -96,7 +98,7 @@ class Problem:
         return values, is_exact
 
 
-class _Graph:
+class _Elimination:
     """The variables not yet eliminated, and the cost tables that connect them.
 
     The next to be eliminated is the one with the smallest table or, with `small_first`, the fewest
@@ -104,10 +106,10 @@ class _Graph:
     """
 
     def __init__(
-        self, sizes: Sequence[int], tables: Sequence[_Table], limit: int, small_first: bool
+        self, sizes: Sequence[int], tables: Sequence[_CostTable], limit: int, small_first: bool
     ) -> None:
         self.sizes, self.limit, self.small_first = sizes, limit, small_first
-        self.tables: dict[int, dict[_Table, None]] = {v: {} for v in range(len(sizes))}
+        self.tables: dict[int, dict[_CostTable, None]] = {v: {} for v in range(len(sizes))}
         self.neighbours: dict[int, set[int]] = {v: set() for v in range(len(sizes))}
         for table in tables:
             self._add(table)
@@ -138,7 +140,7 @@ class _Graph:
         for table in self._remove(variable):
             total += table.costs.reshape([self.sizes[v] if v in table.scope else 1 for v in scope])
         axis = scope.index(variable)
-        self._add(_Table(rest, total.min(axis)))
+        self._add(_CostTable(rest, total.min(axis)))
         self._requeue(rest)
         return rest, total.argmin(axis)
 
@@ -152,12 +154,12 @@ class _Graph:
         size = self.table_size(variable)
         return size > self.limit, self.sizes[variable] * self.small_first, size
 
-    def _add(self, table: _Table) -> None:
+    def _add(self, table: _CostTable) -> None:
         for variable in table.scope:
             self.tables[variable][table] = None
             self.neighbours[variable].update(v for v in table.scope if v != variable)
 
-    def _remove(self, variable: int) -> list[_Table]:
+    def _remove(self, variable: int) -> list[_CostTable]:
         tables = list(self.tables.pop(variable))
         for table in tables:
             for other in table.scope:
