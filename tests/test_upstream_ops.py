@@ -1,5 +1,6 @@
 """Upstream ops give the values that MLIR's own execution gives."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,8 @@ from upstream_cases import PROGRAMS
 
 import xdsl_relax as rx
 from xdsl_relax.frontend.mlir_text import SourceParser, parse
+from xdsl_relax.lowering.upstream.named_ops import NAMED_OPS
+from xdsl_relax.lowering.upstream.read_scalars import _MEANINGS
 
 
 def read(text):
@@ -37,6 +40,11 @@ def agree(actual, expected, ulps):
     return np.where(
         np.isnan(expected), np.isnan(actual), is_same & (np.signbit(actual) == np.signbit(expected))
     )
+
+
+def test_each_op_in_the_readers_tables_has_a_case():
+    text = " ".join(program.text for program in PROGRAMS.values())
+    assert {op.name for op in (*NAMED_OPS, *_MEANINGS)} <= set(re.findall(r"\w+\.\w+", text))
 
 
 @needs_mlir
