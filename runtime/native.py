@@ -17,7 +17,7 @@ from ..lowering.native.codegen.driver import COUNTER_STRIDE
 from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import Cpu, find_cpu, host
-from ..lowering.native.planning.memory import Arena, Buffer, aligned_empty, in_one_block
+from ..lowering.native.planning.memory import aligned_empty, in_one_block
 from ..lowering.native.planning.nest import itemsize
 from ..lowering.native.scheduling.plan import Plan, Progress, operations, traffic
 from . import machine
@@ -101,16 +101,11 @@ class NativeProgram:
 
     def _link(self, plan: Plan, kernels: Sequence[str]) -> None:
         """Makes the driver's tables. Base 0 is the arena; inputs, outputs and constants follow."""
-        in_use: list[list[Buffer]] = [[]]
-        for step in plan.kernels:
-            in_use[-1] += [pointer.buffer for pointer in step.pointers]
-            if step.is_awaited:
-                in_use.append([])
-        arena = Arena.plan(in_use, GUARD_BYTES * self._is_guarded)
+        arena = plan.arena(GUARD_BYTES * self._is_guarded)
         self._arena_bytes = arena.nbytes
         self._temporaries = [(start, each.nbytes) for each, start in arena.offsets.items()]
         given = [*plan.inputs, *(buffer for buffer, _ in plan.outputs)]
-        constants = {b: b.array for buffers in in_use for b in buffers if b.array is not None}
+        constants = plan.constants()
         self._constants = in_one_block(list(constants.values()))
         self.constant_bytes = sum(array.nbytes for array in self._constants)
         self._bases = [0] * len(given) + [array.ctypes.data for array in self._constants]

@@ -1,10 +1,11 @@
-"""The `onnx` frontend and the `relax-llvm` target of `xdsl-opt`."""
+"""The `onnx` frontend and the `relax-llvm` and `relax-plan` targets of `xdsl-opt`."""
 
 import re
 from dataclasses import dataclass
 from typing import IO
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
@@ -49,12 +50,34 @@ class LLVMTarget(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from ..runtime.native import llvm_ir
 
-        program = ModuleProgram(module)
-        for each in program.inputs:
-            if None in (each.shape or ()):
-                raise Error(f"{self.name} needs static shapes, but {each} has a `?`")
-        function = program.specialize([TensorSpec(i.shape or (), i.dtype) for i in program.inputs])
-        if is_lowered(function):
-            raise Error(f"{self.name} takes a program on tensors, but this one is on memrefs")
-        admit(function)
-        output.write(llvm_ir(function, self.cpu))
+        output.write(llvm_ir(_static_function(module, self.name), self.cpu))
+
+
+@dataclass(frozen=True)
+class PlanTarget(Target):
+    """Prints the native backend's kernels, schedules and buffers, for this CPU or another."""
+
+    name = "relax-plan"
+
+    cpu: str | None = None
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from ..lowering.native.pipeline import plan
+        from ..lowering.native.planning.cpu import find_cpu
+        from ..lowering.native.scheduling.report import format_plan
+
+        function = _static_function(module, self.name)
+        output.write(format_plan(plan(function, find_cpu(self.cpu), winograd=True)))
+
+
+def _static_function(module: ModuleOp, target: str) -> func.FuncOp:
+    """The function that `compile` would hand to the native backend."""
+    program = ModuleProgram(module)
+    for each in program.inputs:
+        if None in (each.shape or ()):
+            raise Error(f"{target} needs static shapes, but {each} has a `?`")
+    function = program.specialize([TensorSpec(i.shape or (), i.dtype) for i in program.inputs])
+    if is_lowered(function):
+        raise Error(f"{target} takes a program on tensors, but this one is on memrefs")
+    admit(function)
+    return function

@@ -44,6 +44,7 @@ UNIVERSE = Universe(
     all_targets={
         "relax-dot": _lazy("..passes.layout", "LayoutGraphTarget"),
         "relax-llvm": _lazy(".formats", "LLVMTarget"),
+        "relax-plan": _lazy(".formats", "PlanTarget"),
     },
     all_frontends={"onnx": _lazy(".formats", "OnnxFrontend")},
 )

@@ -10,12 +10,14 @@ from support import apply, parse, to_text
 
 import xdsl_relax as rx
 from xdsl_relax.dialects.core.dense import keep_constants_exact
+from xdsl_relax.lowering.native import pipeline as native_pipeline
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime import native
 from xdsl_relax.runtime.programs import ModuleProgram
 
 from .generator import is_refusal
 from .program import mismatches
+from .schedules import random_scheduler
 
 LAYOUTS = ["NHWC", "NCHW", "NCHW4c", "NCHW8c", "NCHW16c", "NCHW3c", "NHWC2c", "CHWN"]
 CPUS = ["host", "host", *(name for name in ("avx2", "sse4") if find_cpu(name).runs_on(host()))]
@@ -47,6 +49,7 @@ def choose_checks(g):
         lowerings = ["relax-legalize", "relax-to-loops", f"{conversion},{TIDYING},relax-to-loops"]
         plans["interpreter"] = "", on_interpreter
         plans["lowered"] = g.choice(lowerings), on_interpreter
+    plans["schedules"] = "", partial(on_native, schedules=g.randint(1, 1 << 30))
     return {name: partial(check, pipeline=p, runner=runner) for name, (p, runner) in plans.items()}
 
 
@@ -84,9 +87,14 @@ def run(module, arrays, backend):
     return answer if isinstance(answer, tuple) else [answer]
 
 
-def run_native(module, arrays, threads, cpu, winograd):
+def run_native(module, arrays, threads, cpu, winograd, schedules=None):
+    """`schedules` is a seed, from which every kernel gets a random schedule."""
     function = ModuleProgram(module).specialize([rx.TensorSpec(a.shape, a.dtype) for a in arrays])
-    with patch.object(native, "_LEAST_WORK_FOR_THREADS", 0):
+    scheduler = random_scheduler(schedules) if schedules else native_pipeline.choose_schedule
+    with (
+        patch.object(native, "_LEAST_WORK_FOR_THREADS", 0),
+        patch.object(native_pipeline, "choose_schedule", scheduler),
+    ):
         return native.prepare(function, threads, cpu, winograd, None, guard=True)(arrays)
 
 

@@ -2,26 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
+from xdsl.ir import Operation
+
+from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, walk
 from ....dialects.te.primitives import is_float
-from ..planning.memory import Buffer, Pointer
+from ..planning.memory import Arena, Buffer, Pointer
 from ..planning.nest import LoopNest, count, itemsize
 from .schedule import Schedule
 
 Progress = Callable[[int, int], None]
-"""Called with the number of kernels compiled, and their total."""
+"""Called with the number of parts of a job that are done, and their total."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
+    sources: Sequence[Operation]
+    """The program's ops that it computes, or computes a part of."""
     nest: LoopNest
     schedule: Schedule
-    pointers: Sequence[Pointer]
     is_awaited: bool
     """Whether a barrier follows, because the next kernel may read what this one writes."""
+
+    @cached_property
+    def pointers(self) -> list[Pointer]:
+        """The kernel's arguments."""
+        return [each for each in self.nest.tensors() if isinstance(each, Pointer)]
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,20 @@ class Plan:
     outputs: Sequence[tuple[Buffer, tuple[int, ...]]]
     """Each result's buffer and shape."""
     kernels: Sequence[Kernel]
+
+    def constants(self) -> dict[Buffer, Array]:
+        """The constants that kernels read, in order of first use."""
+        buffers = (pointer.buffer for kernel in self.kernels for pointer in kernel.pointers)
+        return {buffer: buffer.array for buffer in buffers if buffer.array is not None}
+
+    def arena(self, guard: int = 0) -> Arena:
+        """Places the temporaries. The kernels between two barriers may run at the same time."""
+        in_use: list[list[Buffer]] = [[]]
+        for kernel in self.kernels:
+            in_use[-1] += [pointer.buffer for pointer in kernel.pointers]
+            if kernel.is_awaited:
+                in_use.append([])
+        return Arena.plan(in_use, guard)
 
 
 def operations(nest: LoopNest) -> int:

@@ -69,7 +69,7 @@ class Schedule:
         return math.prod(self.block_length(a) // self.tile_length(a) for a in self.order)
 
 
-def _steps_per_element(nest: LoopNest) -> int:
+def steps_per_element(nest: LoopNest) -> int:
     """Roughly, the operations that one element of the result takes."""
     tabled = table_axes(nest.value)
     looped = (fold for fold in nest.folds() if tabled.isdisjoint(fold.axes))
@@ -88,7 +88,7 @@ def with_tasks(nest: LoopNest, schedule: Schedule) -> Schedule:
     """Grows tasks from the innermost axis outward, until each has enough work."""
     block = dict(schedule.block)
     work = (
-        _steps_per_element(nest) * math.prod(map(schedule.block_length, nest.axes)) / schedule.lanes
+        steps_per_element(nest) * math.prod(map(schedule.block_length, nest.axes)) / schedule.lanes
     )
     has_rows = any(
         nest.axes[-1] not in n.free for n in walk([nest.value]) if isinstance(n, FoldResult)

@@ -1,0 +1,37 @@
+"""Random schedules, written in the words of `relax.schedule`."""
+
+from contextlib import suppress
+from random import Random
+
+import xdsl_relax as rx
+from xdsl_relax.lowering.native.planning.nest import size
+from xdsl_relax.lowering.native.scheduling.notation import loop_names, parse_schedule
+from xdsl_relax.lowering.native.scheduling.scheduler import choose_schedule
+
+
+def random_text(nest, random):
+    loops = {name: size(axis) for axis, name in loop_names(nest).items()}
+    vector = random.choice([*loops, *loops, "none"])
+    tile = {name: random.choice([1, 1, 2, 3, 4, length]) for name, length in loops.items()}
+    if vector in tile:
+        tile[vector] = random.choice([2, 4, 8, 12, 16, 24, 32, 48])
+    words = [
+        "order=" + (",".join(random.sample(list(loops), len(loops))) or "none"),
+        "tile=" + (",".join(f"{name}:{length}" for name, length in tile.items()) or "none"),
+        f"vector={vector}",
+    ]
+    return " ".join(word for word in words if random.random() < 0.8)
+
+
+def random_scheduler(seed):
+    """Stands in for the scheduler, and takes the first random schedule that is accepted."""
+    random = Random(seed)
+
+    def choose(nest, cpu):
+        chosen = choose_schedule(nest, cpu)
+        for _ in range(30):
+            with suppress(rx.Error):
+                return parse_schedule(random_text(nest, random), nest, chosen, cpu)
+        return chosen
+
+    return choose
