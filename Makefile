@@ -1,10 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
+export PATH := $(PATH):$(CURDIR)/.mlir/bin
 
-.PHONY: test lint test-lit test-python test-onnx test-install fuzz demo bench clean
+.PHONY: test mlir lint test-lit test-python test-onnx test-install fuzz demo bench clean
 
 test: lint test-lit test-python
+
+# MLIR's own tools, without which some tests are skipped. Optional, since they take 1.4 GB.
+mlir: .mlir/bin/mlir-opt
+.mlir/bin/mlir-opt:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.mlir" --channel conda-forge mlir=21
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

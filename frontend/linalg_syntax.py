@@ -1,4 +1,4 @@
-"""The parts of MLIR's syntax for named `linalg` ops that xDSL's parser stops at.
+"""The parts of MLIR's syntax for named `linalg` ops that xDSL's parser rejects.
 
 These are operands of mixed types, `cast = #linalg.type_fn<...>`, a matmul's leading
 `indexing_maps = [...]`, and strides and dilations that are left out.
@@ -27,7 +27,7 @@ class TypeFn(StrEnum):
 
 @irdl_attr_definition
 class TypeFnAttr(EnumAttribute[TypeFn]):
-    """Whether a named op takes the integers that it casts for signed or for unsigned."""
+    """Whether a named op treats integers as signed or as unsigned when it casts them."""
 
     name = "linalg.type_fn"
 
@@ -54,7 +54,7 @@ def syntax_of(op_class: type[NamedOperation]) -> type[Operation]:
             if op_class is linalg.MatmulOp and parser.parse_optional_keyword("indexing_maps"):
                 parser.parse_punctuation("=")
                 properties = {"indexing_maps": parser.parse_attribute()}
-            op = cast(Operation, super().parse(parser))
+            op = cast(Operation, super().parse(parser))  # pyright: ignore[reportUnknownMemberType]
             op.properties.update(properties)
             return op
 

@@ -37,11 +37,11 @@ _ONNX_START = re.compile(rb"\x08[\x00-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
 class _Lexer(MLIRLexer):
-    # Possessive, where xDSL's pattern takes exponential time to give up on an unclosed string.
+    # xDSL's pattern backtracks for exponential time on an unclosed string. This one never does.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        """xDSL prints what is not ASCII as escapes, and would read those back as bytes."""
+        """Reads escaped UTF-8 as a string. xDSL prints it that way, but reads it as bytes."""
         token = super()._lex_string_literal(start_pos)
         if token.kind is MLIRTokenKind.BYTES_LIT:
             with suppress(UnicodeDecodeError):
@@ -64,7 +64,7 @@ class SourceParser(Parser):
         """The text of each `dense_resource` by its key, which is empty if the file lacks it."""
 
     def position(self, offset: int) -> FileLineColLoc:
-        """Counts on from the last call, since counting from the start each time is quadratic."""
+        """The line and column of an offset. Counts from the previous call's, to stay linear."""
         if offset < self._counted:
             self._line -= self._text.count("\n", offset, self._counted)
             self._line_start = self._text.rfind("\n", 0, offset) + 1
@@ -81,12 +81,12 @@ class SourceParser(Parser):
         return super().resolve_operand(operand, type)
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
-        # Not in the constructor, since this reads the first token, which may be wrong.
+        # The lexer starts here and not in the constructor, since its first token may raise.
         self._parser_state = ParserState(_Lexer(Input(self._text, self._file.data)))
         try:
             return super().parse_module(allow_implicit_module)
         except ParseError as error:
-            # xDSL reports these at the end of the file.
+            # xDSL reports an undefined value at the end of the file. Point at its first use.
             if error.span.start >= len(self._text):
                 for name, use in self._early_uses.items():
                     if name in self.forward_ssa_references:
@@ -170,7 +170,7 @@ def parse(parser: SourceParser, implicit_module: bool = True) -> ModuleOp:
     except RecursionError:
         problem, offset = "the text is nested too deeply", parser.pos
     except Exception as error:
-        # xDSL's constructors raise whatever Python does on a value that makes no sense.
+        # On a bad value, xDSL's constructors raise ordinary exceptions such as ValueError.
         problem = str(error) or f"cannot be parsed ({type(error).__name__})"
         raise Error(problem, describe_location(parser.position(parser.pos))) from error
     raise Error(problem, describe_location(parser.position(offset)))
@@ -200,7 +200,7 @@ def verify(module: ModuleOp) -> None:
 
 
 def _located(module: ModuleOp, error: VerifyException) -> Error:
-    """xDSL names the op only in a note that holds the whole module, so this finds it again."""
+    """The error with its op's location. xDSL's lacks it, so each op is verified again."""
     if isinstance(error, Error) and error.location:
         return Error(error.message, error.location)
     for op in module.walk(region_first=True):

@@ -1,4 +1,4 @@
-"""The public name of `runtime.onnx_backend`, which loads on first use since it is a layer above."""
+"""The public name of `runtime.onnx_backend`. It is imported lazily, as it is a higher layer."""
 
 from importlib import import_module
 from typing import Any

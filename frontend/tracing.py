@@ -13,7 +13,7 @@ from ..dialects.rules.builder import Value, as_value, building
 
 
 def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array) -> ModuleOp:
-    """A module whose `@main` does what `fn` does. An array among `inputs` stands for its type."""
+    """A module whose `@main` does what `fn` does. Of an array, only shape and dtype are used."""
     block = Block(
         arg_types=[_spec(position, each).to_type() for position, each in enumerate(inputs)]
     )

@@ -1,4 +1,4 @@
-"""Who holds each tensor once it is a memref, and who frees it.
+"""Tracks which block owns each tensor's memref, and where that memref is freed.
 
 A buffer is written only by the loops that define it, so it may be lent freely. The block that
 allocates or receives one owns it, and either frees it or hands it on through its terminator.
@@ -33,7 +33,7 @@ from .writer import BlockWriter
 
 
 def buffer_type(type: Attribute) -> Any:
-    """The memref type for a tensor type; any other type itself."""
+    """The memref type for a tensor type. Any other type is returned as it is."""
     return MemRefType(type.element_type, type.shape) if isa(type, TensorType) else type
 
 
@@ -97,7 +97,7 @@ class Buffers:
         return view
 
     def borrow(self, value: SSAValue, scope: BlockWriter) -> SSAValue:
-        """A buffer from which to read a tensor; any other value itself."""
+        """A buffer from which to read a tensor. Any other value is returned as it is."""
         if not isa(type := value.type, TensorType):
             return value
         if value in self._viewed:
@@ -112,12 +112,12 @@ class Buffers:
         return scope.insert(border).memref
 
     def lend(self, op: Operation) -> None:
-        """Gives an op buffers to read, in place of its tensor operands."""
+        """Replaces an op's tensor operands by buffers that it may only read."""
         scope = _before(op)
         op.operands = [self.borrow(operand, scope) for operand in op.operands]
 
     def hand_over(self, op: Operation) -> None:
-        """Gives an op buffers of its own, in place of its tensor operands."""
+        """Replaces an op's tensor operands by buffers whose ownership passes to the op."""
         scope = _before(op)
         for position, operand in enumerate(op.operands):
             if (buffer := self.borrow(operand, scope)) is operand:
@@ -152,7 +152,7 @@ class Buffers:
                     self._owned[buffer] = None
 
     def finish(self, module: ModuleOp) -> None:
-        """Removes what only stood for buffers, frees those that are owned, and adds globals."""
+        """Removes the unused stand-in tensors, frees the owned buffers, and adds the globals."""
         for op in reversed(self._scaffolding):
             if op.results[0].first_use is None:
                 Rewriter.erase_op(op)
@@ -196,7 +196,7 @@ def _end_of_life(buffer: SSAValue, positions: dict[Operation, int]) -> InsertPoi
     if not any(isinstance(user, bufferization.ToTensorOp) for user in users):
         last = max(filter(None, ancestors), key=positions.__getitem__, default=buffer.owner)
         return _after(last)
-    # An op of another dialect may answer with the very tensor that it was given.
+    # An op of another dialect may return the same tensor that it was given.
     last = cast(Operation, block.last_op)
     if not last.has_trait(IsTerminator):
         return InsertPoint.at_end(block)

@@ -74,7 +74,7 @@ def _unsigned(x: Expr) -> Expr:
 
 
 def _wrap(x: Expr, dtype: str) -> Expr:
-    """A cast that keeps the low bits, even of one bit."""
+    """Casts to `dtype`. An integer becomes a bool by its lowest bit, as in `arith.trunci`."""
     is_truncated = dtype == "bool" and x.dtype != "bool" and not is_float(x.dtype)
     return te.cast(x & 1 if is_truncated else x, dtype)
 
@@ -120,7 +120,7 @@ def _ordering_zeros(primitive: str) -> _Function:
 
     def choose(a: Expr, b: Expr) -> Expr:
         plain = call(primitive, a, b)
-        # A step of a reduction stays plain, so that the back ends recognise it.
+        # Back ends recognise a reduction by its plain `max` or `min`, so leave that as it is.
         if any(isinstance(x, Var) or (isinstance(x, Const) and x.value != 0) for x in (a, b)):
             return plain
         return te.select((a == 0) & (b == 0), a + b if primitive == "max" else -(-a - b), plain)
@@ -175,7 +175,7 @@ _MEANINGS: dict[Any, tuple[Callable[[Expr], Expr], _Function]] = {
     math.IPowIOp: (_signed, te.power),
     math.RoundOp: (_same, _round_half_away),
     math.RsqrtOp: (_same, te.rsqrt),
-    # Each of these is the cast to its result type, which every op ends with.
+    # These only convert, which `read_scalar_op` does to every result anyway.
     **dict.fromkeys((arith.ExtFOp, arith.TruncFOp, arith.TruncIOp, arith.FPToSIOp), (_same, _same)),
     **dict.fromkeys((arith.ExtSIOp, arith.SIToFPOp, arith.IndexCastOp), (_signed, _same)),
     **dict.fromkeys((arith.ExtUIOp, arith.UIToFPOp), (_unsigned, _same)),

@@ -24,7 +24,7 @@ from .read_scalars import read_scalar_op, unreadable
 
 
 def element(source: Tensor, indices: Sequence[te.Scalar]) -> Expr:
-    """A load that stays inside its tensor even if the program is wrong, as back ends require."""
+    """A load whose indices are clamped to static sizes, since back ends do not check them."""
     return te.const(0, source.dtype) if source.spec.size == 0 else source[_clamped(source, indices)]
 
 
@@ -56,7 +56,7 @@ def _clamped(source: Tensor, indices: Sequence[te.Scalar]) -> list[Expr]:
 def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:
     """An `arith` or `math` op on whole tensors."""
     if isinstance(resource := op.properties.get("value"), DenseResourceAttr):
-        resolve(resource)  # A constant comes this far only without its blob, which this reports.
+        resolve(resource)  # Raises: only a resource that has no blob gets here.
     operands = [graph[each] for each in op.operands]
     if not (tensors := [each for each in operands if isinstance(each, Tensor)]):
         raise unreadable(op)
@@ -120,7 +120,7 @@ def _read_structured(
 def loop_extents(
     op: Operation, maps: Sequence[AffineMap], shapes: Sequence[Sequence[Extent]]
 ) -> list[Extent]:
-    """The length of each loop. The outputs' sizes come first, as they are the results' too."""
+    """The length of each loop. An output's size is preferred, since the result shares it."""
     extents: dict[int, Extent] = {}
     for indexing, shape in reversed(list(zip(maps, shapes, strict=True))):
         for result, size in zip(indexing.results, shape):
@@ -217,7 +217,7 @@ def _reshape(op: Operation, source: Tensor, shape: Sequence[Extent]) -> Tensor:
 
 
 def _choose(index: Expr, starts: Sequence[Extent], values: Sequence[Expr]) -> Expr:
-    """The last value whose start `index` has reached."""
+    """`values[i]` for the last `i` with `starts[i] <= index`, found by bisection."""
     if (half := len(values) // 2) == 0:
         return values[0]
     lower = _choose(index, starts[:half], values[:half])

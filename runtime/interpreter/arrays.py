@@ -62,7 +62,7 @@ def _allocate(op: Operation) -> Function:
 
 
 def _load(op: Operation) -> Function:
-    is_bool = op.results[0].type == i1  # whose true may be stored as 1 or as -1
+    is_bool = op.results[0].type == i1  # true may be stored as 1 or as -1
 
     def load(array: Array, *indices: int) -> Any:
         check_indices(op, array, indices)

@@ -1,4 +1,4 @@
-"""Enters relax ops, and all that they lower to, in an xDSL `Interpreter`."""
+"""Registers relax ops, and all that they lower to, with an xDSL `Interpreter`."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -53,16 +53,16 @@ Implementation = Callable[[Interpreter, Any, PythonValues], PythonValues]
 def register_implementations(interpreter: Interpreter) -> None:
     """Teaches an interpreter the relax ops, the ops registered so far, and all they lower to.
 
-    Call it after entering xDSL's own implementations, of which it replaces some. Those that you
-    have entered for ops of your own dialect stay.
+    Call it after registering xDSL's own implementations, since it replaces some of them. It keeps
+    those that you have registered for your own dialect.
     """
     install(interpreter)
 
 
 def install(interpreter: Interpreter) -> Semantics:
-    """Registers the implementations, and gives the table of those that work on plain values."""
+    """Registers the implementations, and returns the table of those that work on plain values."""
     for stock in (BuiltinFunctions(), FuncFunctions(), ScfFunctions()):
-        with suppress(ValueError):  # they are there already
+        with suppress(ValueError):  # the caller has registered them already
             interpreter.register_implementations(stock)
     semantics = {**SCALAR_SEMANTICS, **ARRAY_SEMANTICS, memref.GetGlobalOp: _globals()}
     table: dict[type[Operation], Implementation] = dict.fromkeys(semantics, _boxed(semantics))
@@ -130,7 +130,7 @@ def _boxed(semantics: Semantics) -> Implementation:
 
 
 def _globals() -> Callable[[memref.GetGlobalOp], Function]:
-    """A global is one buffer for as long as its interpreter lives."""
+    """Implements `memref.get_global`, with one buffer for each global in each interpreter."""
     buffer_of = cache(initial_value)
 
     def get_global(op: memref.GetGlobalOp) -> Function:
@@ -191,7 +191,7 @@ def _run_formula(interpreter: Interpreter, op: Operation, _: PythonValues) -> Py
 
 
 def _points(interpreter: Interpreter) -> list[tuple[int, ...]]:
-    """Where each `linalg` op that is running has got to, innermost last."""
+    """The current loop indices of each running `linalg` op, innermost last."""
     return interpreter.get_data(_Terminators, "points", list)
 
 

@@ -26,7 +26,7 @@ class PreparedLoop:
         self._slots: dict[SSAValue, int] = {}
         self._held: list[Any] = [None]  # slot 0 takes what an op without results returns
         self.captured: list[SSAValue] = []
-        """The values from outside that it uses."""
+        """The values that the loop uses but does not define."""
         self._loop = self._function(loop)
 
     @staticmethod

@@ -108,7 +108,7 @@ def _truncate(x: float) -> int:
 
 
 def _to_float(op: arith.SIToFPOp | arith.UIToFPOp) -> Function:
-    """By NumPy, since going through a Python float would round twice."""
+    """Converts with NumPy, since going through a Python float would round twice."""
     target, is_signed = np.dtype(storage_dtype(op.result.type)).type, isinstance(op, arith.SIToFPOp)
     mask = _mask(op.input.type)
 
@@ -142,7 +142,7 @@ def _reciprocal_root(x: float) -> float:
 
 
 def _multiply_add(op: math_dialect.FmaOp) -> Function:
-    """In the op's own type, since going through a Python float would round twice."""
+    """Computes in the op's own type, since going through a Python float would round twice."""
     typed, normalize = np.dtype(storage_dtype(op.result.type)).type, normalizer(op.result.type)
     return lambda *values: normalize(_quietly(FLOAT_FUNCTIONS["fma"], *map(typed, values)))
 

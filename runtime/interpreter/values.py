@@ -1,4 +1,4 @@
-"""Between xDSL's interpreter values and the plain ones that our implementations work on.
+"""Converts between xDSL's interpreter values and the plain values that our ops work on.
 
 Plain scalars are Python numbers, normalised as `IntegerAttr` does: a signless integer is signed,
 so `true` is -1. Plain tensors and memrefs are NumPy arrays over the `ShapedArray`'s own memory.
@@ -18,9 +18,9 @@ from xdsl.ir import Attribute, Operation
 from ...dialects.core.types import Array, check_runnable
 
 Function = Callable[..., Any]
-"""What an op with at most one result does, on plain values."""
+"""Computes an op's result, if it has one, from its operands as plain values."""
 Semantics = dict[type[Operation], Callable[[Any], Function]]
-"""For each class of op, a way to get one op's function."""
+"""Maps an op class to a factory, which takes an op and returns that op's `Function`."""
 
 
 def storage_dtype(type: Attribute) -> str:
