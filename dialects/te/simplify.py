@@ -1,11 +1,14 @@
 """Index arithmetic in its simplest form, by way of the quasi-affine algebra."""
 
+from collections.abc import Iterable
 from typing import cast
 
 from ..indexing.affine import Affine, Symbol
-from .expr import INDEX, Call, Const, Expr, as_expr, const
+from .expr import INDEX, Call, Const, Expr, as_expr, const, walk
 from .primitives import COMPARISONS, integer_range
 from .rewrite import Rewriter
+
+_AFFINE_PRIMITIVES = ("add", "sub", "mul", "floordiv", "mod", "div", "rem")
 
 
 class _Opaque:
@@ -39,7 +42,7 @@ def to_affine(node: Expr) -> Affine:
 
 
 def _combine(node: Call) -> Affine | None:
-    if node.primitive not in ("add", "sub", "mul", "floordiv", "mod", "div", "rem"):
+    if node.primitive not in _AFFINE_PRIMITIVES:
         return None
     if (node.low, node.high) == integer_range(INDEX):  # it may wrap, which the algebra does not
         return None
@@ -59,6 +62,18 @@ def _combine(node: Call) -> Affine | None:
             return a // b.constant
         case _:
             return a % b.constant
+
+
+def affine_size(roots: Iterable[Expr]) -> int:
+    """The size of the largest piece of index arithmetic, counted as a tree.
+
+    The algebra shares no subexpressions, so its time grows with this and not with the node count.
+    """
+    sizes: dict[Expr, int] = {}
+    for node in walk(roots):
+        if isinstance(node, Call) and node.dtype == INDEX and node.primitive in _AFFINE_PRIMITIVES:
+            sizes[node] = 1 + sum(sizes.get(each, 1) for each in node.operands)
+    return max(sizes.values(), default=1)
 
 
 def from_affine(affine: Affine) -> Expr:

@@ -1,18 +1,20 @@
-"""Fusion: a stage's formula is put where it is read, so that its tensor is never stored.
+"""Fusion: inlines a stage's formula into its readers, so that its tensor is never stored.
 
-Stages are taken last to first, and each stays a kernel of its own unless it is
+Stages are visited from consumers to producers. Each becomes a kernel of its own, unless it is
 
-- a view, which only moves data and goes into all its readers;
+- a view, which only moves data, and is inlined into all its readers;
 - elementwise, with one reader that needs each element about once;
-- a reduction, whose one reader is its epilogue, or needs it once for each row.
+- a reduction, whose one reader is its epilogue, or needs one of its values for each row.
 
-A back end must compute a per-row value outside the loop over the row.
+The kernel that a stage is inlined into is its *host*. A backend must hoist a per-row value out of
+the loop over the row.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import islice
 
 from ...dialects.core.limits import MAX_EXPRESSION_DEPTH
 from ...dialects.te.expr import (
@@ -30,16 +32,18 @@ from ...dialects.te.expr import (
 )
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...dialects.te.rewrite import Rewriter
-from ...dialects.te.simplify import simplify_node, to_affine
+from ...dialects.te.simplify import affine_size, simplify_node, to_affine
 from ...dialects.te.tensor import rebuild, redirect, schedule
 
 _MOST_NODES = 400
+_LARGEST_INDEX = 100
+"""By `affine_size`, which can double with each view that is inlined."""
 _MOST_PASSES_OVER_A_ROW = 3
 
 
 @dataclass(frozen=True, eq=False)
 class _Use:
-    """A load, and where it stands in its kernel."""
+    """A load, with the reduction loops around it, and whether it is under an `if`."""
 
     load: Load
     fold_axes: tuple[Var, ...]
@@ -47,20 +51,8 @@ class _Use:
 
 
 def fuse(outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset()) -> list[Tensor]:
-    """The same outputs from fewer stages. The tensors in `keep` are still stored."""
-    stages = [tensor for tensor in schedule(outputs) if tensor.stage]
-    stored, epilogues = {*outputs, *keep}, _epilogues(stages)
-    kernels: dict[Tensor, Tensor] = {}
-    readers: defaultdict[Tensor, dict[Tensor, None]] = defaultdict(dict)
-    for tensor in reversed(stages):
-        hosts = list(readers[tensor])
-        into = [kernels[host] for host in hosts]
-        if tensor not in stored and _may_inline(tensor, into, tensor in epilogues):
-            kernels.update((host, _inline(tensor, kernels[host])) for host in hosts)
-        else:
-            kernels[tensor], hosts = tensor, [tensor]
-        for source in _stage(tensor).reads():
-            readers[source].update(dict.fromkeys(hosts))
+    """Computes the same outputs in fewer stages. The tensors in `keep` are still stored."""
+    kernels = choose_kernels(outputs, keep)
     replaced: dict[Tensor, Tensor] = {}
     rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
     for tensor in reversed(kernels):
@@ -68,13 +60,33 @@ def fuse(outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset()) -> list[Ten
     return [replaced.get(output, output) for output in outputs]
 
 
+def choose_kernels(outputs: Sequence[Tensor], keep: Set[Tensor]) -> dict[Tensor, Tensor]:
+    """Maps each tensor that stays stored to its fused stage, consumers first."""
+    stages = [tensor for tensor in schedule(outputs) if tensor.stage]
+    stored, epilogues = {*outputs, *keep}, _epilogues(stages)
+    kernels: dict[Tensor, Tensor] = {}
+    readers: defaultdict[Tensor, dict[Tensor, None]] = defaultdict(dict)
+    for tensor in reversed(stages):
+        hosts = list(readers[tensor])
+        into = [kernels[host] for host in hosts]
+        may_inline = tensor not in stored and _may_inline(tensor, into, tensor in epilogues)
+        fused = [_inline(tensor, host) for host in into] if may_inline else []
+        if may_inline and all(_has_small_indices(new, old) for new, old in zip(fused, into)):
+            kernels.update(zip(hosts, fused))
+        else:
+            kernels[tensor], hosts = tensor, [tensor]
+        for source in _stage(tensor).reads():
+            readers[source].update(dict.fromkeys(hosts))
+    return kernels
+
+
 def _stage(tensor: Tensor) -> Stage:
     assert tensor.stage is not None
     return tensor.stage
 
 
-def _is_view(tensor: Tensor) -> bool:
-    """Whether an element is a constant, or another tensor's at an index that reads nothing."""
+def is_view(tensor: Tensor) -> bool:
+    """Whether a stage is a constant fill, or copies elements at indices that depend on no data."""
     stage = tensor.stage
     if not isinstance(stage, Compute):
         return False
@@ -88,13 +100,13 @@ def _folds(stage: Stage) -> list[FoldResult]:
 
 
 def _epilogues(stages: Sequence[Tensor]) -> set[Tensor]:
-    """Reductions, and the elementwise stages that could run as their results are made."""
+    """The reductions, and the elementwise stages that could be their epilogues."""
     computes = {t: stage for t in stages if isinstance(stage := t.stage, Compute)}
     uses = {tensor: list(_uses(stage)) for tensor, stage in computes.items()}
     reduced = {use.load.tensor for each in uses.values() for use in each if use.fold_axes}
     found: set[Tensor] = set()
     for tensor, stage in computes.items():
-        # What another reduction reads is stored, so nothing after it is an epilogue.
+        # A tensor that another reduction reads is stored, which ends the epilogue.
         sources = (use.load.tensor for use in uses[tensor] if _is_aligned(use, stage))
         if _folds(stage) or any(each in found and each not in reduced for each in sources):
             found.add(tensor)
@@ -105,7 +117,7 @@ def _uses(stage: Stage) -> Iterator[_Use]:
     seen: set[tuple[int, ...]] = set()
 
     def visit(node: Expr, axes: tuple[Var, ...], guarded: bool) -> Iterator[_Use]:
-        if node.free.isdisjoint(axes):  # computed before those loops
+        if node.free.isdisjoint(axes):  # it is hoisted out of those loops
             axes = ()
         if (key := (id(node), guarded, *map(id, axes))) in seen:
             return
@@ -127,7 +139,7 @@ def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> b
         return False
     if any(not isinstance(host, Compute) and host.initial is tensor for host in into):
         return False
-    if _is_view(tensor):
+    if is_view(tensor):
         return True
     if len(into) != 1 or not isinstance(host := into[0], Compute):
         return not into
@@ -135,7 +147,7 @@ def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> b
     if len({id(use.load) for use in uses}) == 1 and all(_is_per_row(use, host) for use in uses):
         return all(_runs_along_rows(fold) for fold in _folds(stage))
     if is_epilogue:
-        # A reduction that works in blocks keeps its own axes, or the blocks would be lost.
+        # A reduction that divides its indices is tiled along its own axes, so it must keep them.
         keeps_blocks = not _divides(stage) or all(_has_same_axes(use, host) for use in uses)
         has_room = not _folds(stage) or (not _folds(host) and keeps_blocks)
         return has_room and all(_is_aligned(use, host) for use in uses)
@@ -155,8 +167,14 @@ def _divides(stage: Compute) -> bool:
 
 def _has_room(stage: Compute, host: Stage) -> bool:
     depth = stage.body.depth + max(each.depth for each in host.expressions)
-    nodes = sum(1 for _ in walk((stage.body, *host.expressions)))
+    nodes = sum(1 for _ in islice(walk((stage.body, *host.expressions)), _MOST_NODES))
     return depth < MAX_EXPRESSION_DEPTH // 2 and nodes < _MOST_NODES
+
+
+def _has_small_indices(fused: Tensor, host: Tensor) -> bool:
+    """Whether inlining kept the index arithmetic within the limit, or at least no larger."""
+    size = affine_size(_stage(fused).expressions)
+    return size <= _LARGEST_INDEX or size <= affine_size(_stage(host).expressions)
 
 
 def _loops(axes: Sequence[Var]) -> list[Var]:
@@ -164,7 +182,7 @@ def _loops(axes: Sequence[Var]) -> list[Var]:
 
 
 def _size(extents: Sequence[Extent]) -> int:
-    """Sizes that are not known count as 1, so that they drop out of a comparison."""
+    """The number of elements. Open sizes count as 1, so that they drop out of comparisons."""
     return math.prod(extent for extent in extents if isinstance(extent, int))
 
 
@@ -191,7 +209,7 @@ def _has_same_axes(use: _Use, host: Compute) -> bool:
 
 
 def _is_per_row(use: _Use, host: Compute) -> bool:
-    """Whether the kernel needs one element for each run along its last axis."""
+    """Whether the kernel needs one element for each row, which is a run along its last axis."""
     loops = _loops(host.axes)
     if use.fold_axes or use.is_guarded or not loops or loops[-1] in use.load.free:
         return False
@@ -207,13 +225,14 @@ def _runs_along_rows(result: FoldResult) -> bool:
 
 
 def _passes(host: Compute) -> int:
-    """How often a kernel may compute an element. Along a row, that beats storing it."""
+    """How often a kernel may recompute an element. A row is in cache, so that beats storing it."""
     loops = _loops(host.axes)
     has_rows = loops and any(loops[-1] not in fold.free for fold in _folds(host))
     return _MOST_PASSES_OVER_A_ROW if has_rows else 1
 
 
 def _is_needed_once(use: _Use, host: Compute) -> bool:
+    """Whether a load reads each element about once, so that inlining repeats no work."""
     loops = _loops([*host.axes, *use.fold_axes])
     if use.fold_axes and _passes(host) > 1:
         loops = [axis for axis in loops if axis is not _loops(host.axes)[-1]]
@@ -234,6 +253,6 @@ def _inline(tensor: Tensor, host: Tensor) -> Tensor:
 
     fused = rebuild(host, Rewriter(visit=visit), replaced)
     fused.sources = tuple(dict.fromkeys((*tensor.sources, *host.sources)))
-    if not _is_view(tensor) and tensor.name not in (names := host.name.split(" + ")):
-        fused.name = tensor.name if _is_view(host) else " + ".join([tensor.name, *names])
+    if not is_view(tensor) and tensor.name not in (names := host.name.split(" + ")):
+        fused.name = tensor.name if is_view(host) else " + ".join([tensor.name, *names])
     return fused
