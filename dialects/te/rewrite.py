@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from .expr import Call, Expr, FoldResult, Load, Var, as_extent, call, fold_results, load
+from .expr import Call, Const, Expr, FoldResult, Load, Var, as_extent, call, fold_results, load
 
 Visit = Callable[[Expr], Expr]
 """Gives the replacement for a node whose operands have been replaced already."""
@@ -50,6 +50,8 @@ class Rewriter:
         if isinstance(node, Load):
             return load(node.tensor, [self(index) for index in node.operands])
         if isinstance(node, Call):
+            if node.primitive == "if" and isinstance(test := self(node.operands[0]), Const):
+                return self(node.operands[1 if test.value else 2])  # without the dead branch
             return call(node.primitive, *[self(each) for each in node.operands], dtype=node.dtype)
         if isinstance(node, FoldResult):
             fold = node.fold

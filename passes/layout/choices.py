@@ -43,6 +43,14 @@ class LayoutChoice:
     attrs: Attrs = field(default_factory=Attrs, compare=False)
     """The op's attributes under this choice."""
 
+    @cached_property
+    def _hash(self) -> int:
+        """Cached, since the planner looks a choice up once for each of its ports."""
+        return hash((self.placements, self.changes, self.pads, self.cost))
+
+    def __hash__(self) -> int:
+        return self._hash
+
     @property
     def is_stored(self) -> bool:
         """Whether the op needs the `layouts` property for it."""

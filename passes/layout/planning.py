@@ -58,6 +58,8 @@ def gather_choices(graph: LayoutGraph) -> bool:
     forms: dict[PlannedTensor, set[Placement]] = {tensor: set() for tensor in graph.tensors}
     known = {node: set(node.choices) for node in graph.nodes}
     pending: deque[tuple[PlannedTensor, Placement]] = deque()
+    # Comparing choices takes a step for each port, so each object is compared only once.
+    compared: dict[tuple[PlannedOp, int], LayoutChoice] = {}
     is_complete = True
 
     def spread(node: PlannedOp, choice: LayoutChoice) -> None:
@@ -78,6 +80,9 @@ def gather_choices(graph: LayoutGraph) -> bool:
             for port in (tensor.producer, *tensor.users):
                 assert port is not None
                 for choice in _offer(port, form):
+                    if (port.node, id(choice)) in compared:
+                        continue
+                    compared[port.node, id(choice)] = choice
                     if choice not in known[port.node]:
                         known[port.node].add(choice)
                         port.node.choices.append(choice)

@@ -13,6 +13,7 @@ from ....dialects.te.simplify import node_of, simplify_node, to_affine
 from .nest import LoopNest, Table, count, divisions, shape_of, size, sole_variable
 
 _MOST_PIECES = 512
+_MANY_CUTS = 32
 
 
 def cut(nest: LoopNest) -> list[LoopNest]:
@@ -22,11 +23,14 @@ def cut(nest: LoopNest) -> list[LoopNest]:
     while pending:
         piece = pending.pop()
         has_room = not piece.is_serial and len(done) + len(pending) < _MOST_PIECES
-        found = min(_cuts(piece), key=lambda each: each[0], default=None) if has_room else None
-        if found is None:
+        cuts = list(_cuts(piece)) if has_room else []
+        if not cuts:
             done.append(piece)
             continue
-        position, points = found
+        position, points = min(cuts, key=lambda each: each[0])
+        # One cut may decide other conditions, but each cut rewrites all that remain.
+        if len(along := [p for at, each in cuts if at == position for p in each]) > _MANY_CUTS:
+            points = along
         axis = piece.axes[position]
         for start, stop in pairwise(sorted({0, *points, size(axis)})):
             part = Var(axis.name, stop - start)
