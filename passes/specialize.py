@@ -1,7 +1,8 @@
 """Makes one flat function with static types, from a function and the shapes of its arguments."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import cast
 
 from xdsl.dialects import arith, func, tensor
@@ -29,6 +30,7 @@ from ..dialects.rules.inference import (
     specs_of,
     tensor_operands,
 )
+from .fusion_groups import is_fused, mark_group
 
 
 def _truncating_divide(a: int, b: int) -> int:
@@ -49,18 +51,20 @@ _INDEX_ARITHMETIC: dict[type[Operation], Callable[[int, int], int]] = {
     arith.MinSIOp: min,
 }
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-"""By `arith.cmpi`'s predicate, as far as the unsigned ones."""
+"""Indexed by `arith.cmpi`'s predicate. The unsigned predicates follow, and are not folded."""
 
 
 def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.FuncOp:
     """A copy of `function` for such arguments, in a module of its own.
 
     Calls are inlined, each op's type relation is asked again, and sizes become constants.
+    If there are fused functions, each op is marked with the group that it came from.
     """
     block = Block(arg_types=[spec.to_type() for spec in arguments])
     for new, old in zip(block.args, function.args):
         new.name_hint = old.name_hint
-    results = _Copier(block).inline(function, block.args, ())
+    copier = _Copier(block)
+    results = copier.inline(function, block.args, ())
     block.add_op(func.ReturnOp(*results))
     for op in reversed(list(block.ops)[:-1]):
         is_unused = all(result.first_use is None for result in op.results)
@@ -69,7 +73,11 @@ def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.F
     signature = block.arg_types, [result.type for result in results]
     copy = func.FuncOp(function.sym_name.data, signature, Region(block))
     copy.location = function.location
-    ModuleOp([copy, *_other_symbols(function, copy)])
+    module = ModuleOp([copy, *_other_symbols(function, copy)])
+    for callee in filter(is_fused, module.ops):
+        copier.mark([callee], callee)
+    if copier.groups:  # The ops outside all fused functions are a group too.
+        mark_group([module], 0)
     return copy
 
 
@@ -90,6 +98,11 @@ class _Copier:
 
     def __init__(self, block: Block) -> None:
         self.block = block
+        self.groups = 0
+
+    def mark(self, ops: Iterable[Operation], fused: Operation) -> None:
+        self.groups += 1
+        mark_group(ops, self.groups, fused)
 
     def inline(
         self, function: func.FuncOp, arguments: Sequence[SSAValue], callers: Sequence[str]
@@ -102,6 +115,7 @@ class _Copier:
             raise Error(f"@{name} must have a body of one block to run, but has {count}")
         values: dict[SSAValue, SSAValue] = dict(zip(function.args, arguments))
         *body, terminator = function.body.block.ops
+        last = self.block.last_op
         for op in body:
             with located(op):
                 results = self._copy(op, values, (*callers, name))
@@ -109,7 +123,12 @@ class _Copier:
                     _check_agrees(op, old.type, new.type)
                     new.name_hint = new.name_hint or old.name_hint
                     values[old] = new
+        if is_fused(function):
+            self.mark(self._added_since(last), function)
         return [values[result] for result in terminator.operands]
+
+    def _added_since(self, last: Operation | None) -> Iterator[Operation]:
+        return takewhile(lambda op: op is not last, reversed(self.block.ops))
 
     def _copy(
         self, op: Operation, values: dict[SSAValue, SSAValue], callers: Sequence[str]
@@ -163,7 +182,7 @@ class _Copier:
             attrs = Attrs(attrs, shape=tuple(next(sizes) if n is None else n for n in attrs.shape))
         results = infer(op.name, specs_of(operands), attrs)
         if has_shape_in_result(type(op)) and storage.PROPERTY in attrs:
-            # `attrs.shape` is read from there, when the result is stored in another layout.
+            # A result in another layout has its logical shape in this property, so update it.
             *inputs, output = storage.decode(attrs.layouts)
             output = output and storage.Stored(output.index_map, attrs.shape)
             properties[storage.PROPERTY] = to_attribute(storage.encode([*inputs, output]))
@@ -178,7 +197,7 @@ class _Copier:
         )
 
     def _clone(self, op: Operation, values: dict[SSAValue, SSAValue]) -> Sequence[SSAValue]:
-        """An op that is not inferred again sees its operands with the types that it declares."""
+        """Copies an op unchanged, and casts its operands back to the types that it declares."""
         used = dict.fromkeys(each for inner in op.walk() for each in inner.operands)
         mapper = {each: self._cast(values[each], each.type) for each in used if each in values}
         return self._add(op.clone(mapper))

@@ -38,6 +38,7 @@ UNIVERSE = Universe(
     all_passes={
         "relax-convert-layout": _lazy("..passes.layout", "ConvertLayoutPass"),
         "relax-fold-constants": _lazy("..passes", "FoldConstantsPass"),
+        "relax-fuse": _lazy("..lowering", "FusePass"),
         "relax-legalize": _lazy("..lowering", "LegalizePass"),
         "relax-to-loops": _lazy("..lowering", "ToLoopsPass"),
     },

@@ -34,6 +34,7 @@ from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...dialects.te.rewrite import Rewriter
 from ...dialects.te.simplify import affine_size, simplify_node, to_affine
 from ...dialects.te.tensor import rebuild, redirect, schedule
+from ...passes.fusion_groups import group_of
 
 _MOST_NODES = 400
 _LARGEST_INDEX = 100
@@ -137,6 +138,8 @@ def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> b
     stage, into = tensor.stage, [_stage(host) for host in hosts]
     if not isinstance(stage, Compute) or not all(_has_room(stage, host) for host in into):
         return False
+    if not all(_in_one_group(tensor, host) for host in hosts):
+        return False
     if any(not isinstance(host, Compute) and host.initial is tensor for host in into):
         return False
     if is_view(tensor):
@@ -153,6 +156,10 @@ def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> b
         return has_room and all(_is_aligned(use, host) for use in uses)
     most = 1 if _calls_functions(stage) else _passes(host)
     return len(uses) <= most and all(_is_needed_once(use, host) for use in uses)
+
+
+def _in_one_group(tensor: Tensor, host: Tensor) -> bool:
+    return len({group_of(op) for op in (*tensor.sources, *host.sources)} - {None}) <= 1
 
 
 def _calls_functions(stage: Compute) -> bool:

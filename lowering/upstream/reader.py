@@ -11,6 +11,7 @@ from xdsl.traits import SymbolTable
 from ...dialects.core.types import TensorSpec
 from ...dialects.rules.expand import no_legalizer
 from ...dialects.te import Extent, Tensor
+from ...passes.fusion_groups import is_fused
 from ..stages.graph import StageGraph, scalar_dtype
 from .read_control import read_for, read_if
 from .read_scalars import is_scalar_op, read_scalar_op, unreadable
@@ -59,6 +60,10 @@ class UpstreamGraph(StageGraph):
             raise unreadable(op, f"{op.callee} is recursive, which only the interpreter runs")
         self._callers.append(op)
         try:
-            return self.run(callee.body.block, [self[each] for each in op.operands])
+            operands = [self[each] for each in op.operands]
+            results = self.run(callee.body.block, operands)
         finally:
             self._callers.pop()
+        if is_fused(callee):  # A loop's trips share the callee's ops, and so its group number.
+            self.barriers.update(each for each in (*operands, *results) if isinstance(each, Tensor))
+        return results

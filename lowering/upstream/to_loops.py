@@ -21,6 +21,7 @@ from ...dialects.rules import registry
 from ...dialects.rules.operation import RegisteredOp
 from ...dialects.te.expr import Compute, Tensor, Update
 from ...dialects.te.tensor import schedule
+from ...passes.fusion_groups import GROUP
 from ..stages.fusion import fuse
 from ..upstream.reader import UpstreamGraph
 from .buffers import Buffers, buffer_type
@@ -225,6 +226,6 @@ class _Run:
 
 def _must_exist(op: Operation, result: SSAValue, run: set[Operation]) -> bool:
     """Whether a result is needed after its run, is a side effect, or has attributes to keep."""
-    is_marked = op.attributes and result.first_use is not None
+    is_marked = op.attributes.keys() - {GROUP} and result.first_use is not None
     is_stateful = registry.lookup(op.name, registry.STATEFUL)
     return bool(is_stateful or is_marked) or any(use.operation not in run for use in result.uses)

@@ -29,6 +29,7 @@ from ...dialects.ops.moves import (
 )
 from ...dialects.rules import registry
 from ...dialects.rules.builder import Value, building
+from ..fusion_groups import group_of
 from .choices import LayoutChoice, Rules
 from .padding import PaddingAnalysis
 from .requests import Candidates
@@ -196,10 +197,11 @@ class CancelTransforms(RewritePattern):
 
 
 def _twin(op: MovingOp) -> Operation | None:
-    """Another op that makes the same move of the same value."""
+    """Another op that makes the same move of the same value, in the same fusion group."""
     if move := move_of(op):
         key = move.plainest().key
-        for other in (use.operation for use in op.x.uses if use.operation is not op):
+        others = (use.operation for use in op.x.uses if use.operation is not op)
+        for other in (each for each in others if group_of(each) == group_of(op)):
             if len(other.operands) == 1 and (made := move_of(other)) and made.plainest().key == key:
                 return other
     return None

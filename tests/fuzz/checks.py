@@ -45,8 +45,12 @@ def choose_checks(g):
         plans["layout-native"] = f"{conversion},{TIDYING}", on_native
     if g.chance(0.25):
         plans["legalize"] = "relax-legalize", g.choice([on_numpy, on_native])
+    if g.chance(0.4):
+        fusing = g.choice(["relax-fuse", f"{conversion},relax-fuse", f"relax-fuse,{conversion}"])
+        plans["fuse"] = fusing, on_native
     if g.is_tiny:
         lowerings = ["relax-legalize", "relax-to-loops", f"{conversion},{TIDYING},relax-to-loops"]
+        lowerings.append("relax-fuse,relax-to-loops")
         plans["interpreter"] = "", on_interpreter
         plans["lowered"] = g.choice(lowerings), on_interpreter
     plans["schedules"] = "", partial(on_native, schedules=g.randint(1, 1 << 30))
