@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from layout_support import convert, elements_moved, named, values
-from support import assert_same, parse, read_cases, to_array, to_text
+from support import apply, assert_same, parse, read_cases, to_array, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -66,3 +66,10 @@ def test_converted_graph_on_the_native_backend(case):
     module, inputs = build(case)
     results = values(convert(module, desired(case)), *inputs, backend="native")
     assert_same(results, [to_array(each) for each in case["results"]])
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_fused_graph_gives_the_same_results_once_printed_and_parsed(case):
+    module, inputs = build(case)
+    fused = parse(to_text(apply(module, "relax-fuse")))
+    assert_same(values(fused, *inputs), [to_array(each) for each in case["results"]])
