@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 export PATH := $(PATH):$(CURDIR)/.mlir/bin
 
-.PHONY: test mlir lint test-lit test-python test-onnx test-install fuzz demo bench clean
+.PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-install fuzz demo bench clean
 
 test: lint test-lit test-python
 
@@ -22,6 +22,10 @@ test-lit: $(VENV)/.dev
 
 test-python: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+# The same tests, with every case of the sweeps that `make test` samples.
+test-sweeps: $(VENV)/.dev
+	RELAX_FULL_SWEEPS=1 $(MAKE) test-python
 
 # All of ONNX's node tests, and whole networks (one is downloaded). `make test` runs a sample.
 test-onnx: $(VENV)/.dev

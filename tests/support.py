@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from io import StringIO
 from pathlib import Path
 
@@ -27,6 +28,14 @@ SEED_RESULTS = [
     [[3, 9, 0], [5, 1, 4]],
     [[1, 1, 1], [0, 1, 1]],
 ]
+
+
+def sweep(cases, every, start=0):
+    """One in `every` of a long sweep's cases, or all of them under `make test-sweeps`.
+
+    To sample a product, choose a step that has no factor in common with the last axis's length.
+    """
+    return list(cases) if os.environ.get("RELAX_FULL_SWEEPS") else list(cases)[start::every]
 
 
 def read_cases(name):

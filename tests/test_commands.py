@@ -204,7 +204,10 @@ def test_progress_shows_only_on_a_terminal(command, monkeypatch):
         assert relax_run.main(["p.mlir", "--random"]) == 0
         print("end", file=stream, flush=True)
         monkeypatch.undo()
-        assert b"compiling: 100%" in shown.read(4096)
+        output = b""
+        while b"end" not in output:  # A terminal may deliver it in pieces.
+            output += shown.read(4096)
+        assert b"compiling: 100%" in output
 
 
 def test_loaded_ops(command):

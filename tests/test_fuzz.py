@@ -6,7 +6,7 @@ from fuzz.checks import check, choose_checks, run, run_native
 from fuzz.generator import generate
 from fuzz.recipes import RECIPES
 from fuzz.text import check_layout_string, check_op_syntax, check_pass_options
-from support import assert_same
+from support import assert_same, sweep
 
 import xdsl_relax as rx
 from xdsl_relax.dialects import Relax
@@ -17,7 +17,7 @@ def test_every_op_has_a_recipe():
     assert names - {"constant"} == set(RECIPES)
 
 
-@pytest.mark.parametrize("seed", range(0, 280, 7))
+@pytest.mark.parametrize("seed", sweep(range(0, 280, 7), 4))
 def test_backends_and_passes_agree(seed):
     program, generator = generate(seed)
     for each in choose_checks(generator).values():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import sweep
 from xdsl.context import Context
 from xdsl.parser import Parser
 
@@ -76,7 +77,7 @@ def test_simplifying_keeps_values_and_bounds(seed):
                 assert value.low <= expected <= value.high
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sweep(range(4), 4))
 def test_random_maps_agree_with_brute_force(seed):
     rng = random.Random(seed)
     inverted = 0

@@ -5,13 +5,12 @@ import functools
 import numpy as np
 import pytest
 from layout_support import convert, elements_moved, named, values
-from support import apply, assert_same, parse, read_cases, to_array, to_text
+from support import apply, assert_same, parse, read_cases, sweep, to_array, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
 
 CASES = read_cases("graphs.jsonl")
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 
 
 def build(case):
@@ -41,7 +40,7 @@ def desired(case):
     return f"desired={','.join(requests)}"
 
 
-@each_case
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_conversion(case, capsys):
     module, inputs = build(case)
     converted = convert(module, desired(case))
@@ -61,7 +60,7 @@ def test_conversion(case, capsys):
         assert elements_moved(folded) <= case["best_known"]
 
 
-@each_case
+@pytest.mark.parametrize("case", sweep(CASES, 8), ids=lambda case: case["id"])
 def test_converted_graph_on_the_native_backend(case):
     module, inputs = build(case)
     results = values(convert(module, desired(case)), *inputs, backend="native")

@@ -2,10 +2,11 @@
 
 import random
 import re
+from itertools import product
 
 import numpy as np
 import pytest
-from support import BACKENDS, apply, assert_same, parse, read_cases, run, to_text
+from support import BACKENDS, apply, assert_same, parse, read_cases, run, sweep, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -23,8 +24,7 @@ def moves(module):
     return [name for name in names if name.startswith(("relax.layout_", "relax.permute_dims"))]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize(("batch", "backend"), sweep(product(range(4), BACKENDS), 2))
 def test_recorded_maps(backend, batch):
     cases = VALID[batch::4]
     functions = [eval(case["map"]) for case in cases]
@@ -152,7 +152,7 @@ def random_chain(rng, x):
     return x
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", sweep(range(3), 3))
 def test_composing_random_chains_keeps_every_value(seed):
     rng = random.Random(seed)
     before = after = 0

@@ -14,7 +14,7 @@ from layout_support import (
     uniform,
     values,
 )
-from support import assert_same, parse, to_text
+from support import assert_same, parse, sweep, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -183,7 +183,7 @@ def random_network(rng, x, y):
 LAYOUTS = ["NHWC", "NCHW", "CHWN", "NCHW4c", "NCHW4c", "NCHW2c", "NHWC8c", "NCHW2n4c"]
 
 
-@pytest.mark.parametrize("seed", [*range(20), 93])  # The last has a tie beside a padded restore.
+@pytest.mark.parametrize("seed", [*sweep(range(20), 4), 93])  # 93 ties beside a padded restore.
 def test_random_networks_keep_their_values(seed, monkeypatch):
     rng = random.Random(seed)
     inputs = uniform(2, rng.choice([3, 4, 6]), 3, 4), uniform(2, 1, 3, 4)

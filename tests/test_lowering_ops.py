@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from lowering_support import PASSES, calls, interpret, lowered, run_loops, with_open_batch
-from support import BACKENDS, SEED_OPS, SEED_RESULTS, apply, assert_same, parse, to_text
+from support import BACKENDS, SEED_OPS, SEED_RESULTS, apply, assert_same, parse, sweep, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops, te
@@ -14,15 +14,15 @@ CALLS = calls()
 VARIANTS = list(itertools.product(PASSES, (False, True)))
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_values_survive(name):
+@pytest.mark.parametrize(("name", "turn"), sweep(itertools.product(CALLS, range(len(VARIANTS))), 3))
+def test_values_survive(name, turn):
     """Four of an op's calls: each pass, with static sizes and with an open batch."""
-    for turn, (pipeline, is_open) in enumerate(VARIANTS):
-        function, arrays, expected = CALLS[name][turn * len(CALLS[name]) // len(VARIANTS)]
-        module = rx.trace(function, *arrays)
-        expected = expected or rx.compile(module, backend="numpy")(*arrays)
-        module = (is_open and with_open_batch(name, function, arrays)) or module
-        assert_same(run_loops(lowered(module, pipeline), *arrays), expected)
+    pipeline, is_open = VARIANTS[turn]
+    function, arrays, expected = CALLS[name][turn * len(CALLS[name]) // len(VARIANTS)]
+    module = rx.trace(function, *arrays)
+    expected = expected or rx.compile(module, backend="numpy")(*arrays)
+    module = (is_open and with_open_batch(name, function, arrays)) or module
+    assert_same(run_loops(lowered(module, pipeline), *arrays), expected)
 
 
 def cnn(x):

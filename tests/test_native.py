@@ -11,12 +11,12 @@ import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from support import assert_same, main_of
+from support import assert_same, main_of, sweep
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -101,8 +101,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("cpu", CPUS)
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(("name", "cpu"), sweep(product(PROGRAMS, CPUS), max(1, len(CPUS) - 1)))
 def test_schedules_agree_with_numpy_and_stay_in_their_buffers(name, cpu):
     function, *shapes = PROGRAMS[name]
     arrays = [normal(*shape, seed=1) for shape in shapes]

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import peer_results
-from support import BACKENDS, apply, assert_same, run
+from support import BACKENDS, apply, assert_same, run, sweep
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry
@@ -243,14 +243,14 @@ def strict_loads(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_formula_agrees_with_reference(case, strict_loads):
-    for seed in range(40):
+    for seed in sweep(range(40), 4):
         module, arrays = traced(case, seed)
         assert_same(run_formula(module, arrays), rx.compile(module, backend="numpy")(*arrays))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_native_code_agrees_with_reference(case):
-    for seed in range(100, 105):
+    for seed in sweep(range(100, 105), 3):
         module, arrays = traced(case, seed)
         assert_same(rx.compile(module)(*arrays), rx.compile(module, backend="numpy")(*arrays))
 

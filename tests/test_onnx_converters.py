@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx_models import peer_results
-from support import assert_same
+from support import assert_same, sweep
 
 import xdsl_relax as rx
 
@@ -64,7 +64,7 @@ def test_pad_values():
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_windows(padding, rank):
     x = data(2, 4, *[7, 6, 5][:rank])
-    for kernel, stride in product([2, 3], [1, 2]):
+    for kernel, stride in sweep(product([2, 3], [1, 2]), 2, rank % 2):
         window = {"kernel_shape": [kernel] * rank, "strides": [stride] * rank, "auto_pad": padding}
         window |= {"pads": [1] * rank + [0] * rank} if padding == "NOTSET" else {}
         for op, channels in ("Conv", 4), ("ConvTranspose", 4):

@@ -2,11 +2,11 @@
 
 import random
 from contextlib import suppress
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 import pytest
 from op_samples import RECIPES, samples
-from support import assert_same, parse, run, to_text
+from support import assert_same, parse, run, sweep, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -64,9 +64,11 @@ def test_formula_with_known_and_open_sizes(name):
                 assert spec.agrees_with(rx.TensorSpec(result.shape, result.dtype))
 
 
-@pytest.mark.parametrize("backend", ["interpreter", "native"])
-@each_op
+@pytest.mark.parametrize(
+    ("name", "backend"), sweep(product(sorted(RECIPES), ["interpreter", "native"]), 5)
+)
 def test_backend(name, backend):
+    """Adds extreme values to the recorded cases, which run every op on every backend."""
     (sample,) = some(name, 1)
     assert_same(run(sample, *sample.arrays, backend=backend), traced(sample)[-1])
 
@@ -102,7 +104,7 @@ def offered_layouts(name, attrs, types, results):
 
 @each_op
 def test_every_layout_that_the_axes_allow_keeps_the_values(name):
-    for sample in some(name, 5 if next(samples(name)).attrs else 1):
+    for sample in sweep(some(name, 5 if next(samples(name)).attrs else 1), 3):
         name, attrs, types, expected = traced(sample)
         for answer in offered_layouts(name, attrs, types, expected):
 

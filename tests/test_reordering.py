@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from support import main_of
+from support import main_of, sweep
 
 from xdsl_relax import ops
 from xdsl_relax.lowering.native.codegen.module import emit_module
@@ -50,9 +51,11 @@ PERMUTATIONS = [
 ]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("shape", "order", "dtype", "stores"), PERMUTATIONS)
-def test_permutations_move_each_element_and_no_more(shape, order, dtype, stores, family):
+@pytest.mark.parametrize(
+    ("case", "family"), sweep(product(PERMUTATIONS, FAMILIES), max(1, len(FAMILIES) - 1))
+)
+def test_permutations_move_each_element_and_no_more(case, family):
+    shape, order, dtype, stores = case
     x = sample(shape, dtype)
     result, (schedule,) = run(partial(ops.permute_dims, axes=order), [x], family)
     np.testing.assert_array_equal(result, x.transpose(order))

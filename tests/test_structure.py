@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter, defaultdict
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -22,8 +23,13 @@ FILES = [*ROOT.glob("*.py"), *(f for folder in FOLDERS for f in (ROOT / folder).
 SOURCES = {file.relative_to(ROOT): file.read_text() for file in FILES}
 
 
+@cache
 def imported(path, text):
     """The modules of the package that a file imports, in functions and for type checkers too."""
+    return set(each_import(path, text))
+
+
+def each_import(path, text):
     package = ".".join(["xdsl_relax", *path.parent.parts])
     for node in ast.walk(ast.parse(text)):
         if not isinstance(node, ast.Import | ast.ImportFrom):
@@ -46,7 +52,7 @@ def violations(sources):
     needs = defaultdict(lambda: defaultdict(set))
     for path, text in sources.items():
         own = path.with_suffix("").parts
-        for other in set(imported(path, text)) - {own}:
+        for other in imported(path, text) - {own}:
             depth = next(n for n, (a, b) in enumerate(zip(own, other)) if a != b)
             needs["/".join(own[:depth])][own[depth]].add(other[depth])
     for folder, children in needs.items():
