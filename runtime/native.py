@@ -3,7 +3,8 @@
 import ctypes
 import gc
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,7 +14,7 @@ from xdsl.dialects import func
 
 from ..dialects.core.errors import Error
 from ..dialects.core.types import Array
-from ..lowering.native.codegen.driver import COUNTER_STRIDE
+from ..lowering.native.codegen.driver import COUNTER_STRIDE, FINISHED, cancel
 from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import Cpu, find_cpu, host
@@ -30,6 +31,8 @@ _MUCH_MEMORY = 32 << 20
 _MOST_THREADS_PER_CORE = 8
 _LEAST_WORK_FOR_THREADS = 1 << 22
 """In operations or bytes. Waking a thread takes longer than less work than this does."""
+_LONG_TASK = 1 << 24
+"""In work for each lane. Such a task may take a good part of a second, and cannot be cut short."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,12 @@ class NativeProgram:
         self._code = MachineCode(module, cpu)
         self._run = _Run(self._code.address("run"))
         self._costs = [(s.name, operations(s.nest), traffic(s.nest)) for s in plan.kernels]
-        is_small = sum(max(cost[1:]) for cost in self._costs) < _LEAST_WORK_FOR_THREADS
+        is_small = sum(each.work for each in plan.kernels) < _LEAST_WORK_FOR_THREADS
         self._threads = 1 if is_small else threads
+        self._has_long_task = any(
+            each.work > _LONG_TASK * each.schedule.tasks * each.schedule.lanes
+            for each in plan.kernels
+        )
         self._is_guarded = guard
         self._outputs = [ResultMemory(shape, buffer.dtype) for buffer, shape in plan.outputs]
         self._link(plan, module.kernels)
@@ -143,10 +150,10 @@ class NativeProgram:
 
     def profile(self, arrays: Sequence[Array], runs: int = 10) -> list[KernelProfile]:
         """The time of each kernel in the median run. The pieces of one stage count as one."""
-        stamps = np.zeros((runs, len(self._costs) + 1, 2), np.int64)
+        stamps = np.zeros((runs, len(self._costs) + 1), np.int64)
         for clock in stamps:
             self._execute(arrays, clock.ctypes.data)
-        times = sorted(np.diff(stamps @ [10**9, 1]) / 1e9, key=np.sum)[runs // 2]
+        times = sorted(np.diff(stamps) / 1e9, key=np.sum)[runs // 2]
         profiles: list[KernelProfile] = []
         seconds, flops, moved = 0.0, 0, 0
         for (name, step_flops, step_bytes), time, row in zip(self._costs, times, self._steps):
@@ -171,28 +178,38 @@ class NativeProgram:
         return results
 
     def _new_workspace(self) -> _Workspace:
-        counters = 1 + len(self._costs) * self._threads if self._threads > 1 else 0
-        return _Workspace(self._arena_bytes, self._bases, counters)
+        return _Workspace(self._arena_bytes, self._bases, 1 + len(self._costs) * self._threads)
 
     def _launch(self, workspace: _Workspace, arrays: Sequence[Array], clock: int) -> None:
         if not self._costs:
             return
         for index, array in enumerate(arrays, 1):
             workspace.bases[index] = array.ctypes.data
-        shared = (*self._table, *workspace.addresses)
-        if self._threads == 1:
-            self._run(*shared, 0, 1, clock)
-            return
-        workspace.counters.fill(0)
+        counters, shared = workspace.counters, (*self._table, *workspace.addresses)
+        counters.fill(0)
         run, threads, in_use = self._run, self._threads, [self, workspace, arrays]
 
         def take_part(thread: int, _: object = in_use) -> None:
             """Holds on to what the code uses, should the caller be interrupted."""
-            run(*shared, thread, threads, clock)
+            while not counters[FINISHED]:
+                run(*shared, thread, threads, clock)
 
+        try:
+            if self._has_long_task and threading.current_thread() is threading.main_thread():
+                _wait_for_daemons(take_part, threads)
+            elif threads > 1:
+                self._run_with_helpers(take_part)
+            else:
+                take_part(0)
+        except BaseException:
+            cancel(counters)  # The workspace is not used again, so nobody waits for the threads.
+            raise
+        in_use.clear()  # the pool keeps `take_part` until its thread next wakes
+
+    def _run_with_helpers(self, take_part: Callable[[int], None]) -> None:
         pool, helpers = self._own_pool(), list[Future[None]]()
         try:
-            helpers += (pool.submit(take_part, thread) for thread in range(1, threads))
+            helpers += (pool.submit(take_part, thread) for thread in range(1, self._threads))
         except RuntimeError:  # Python is exiting, or has no thread to give. One can do it all.
             self._pool = None
             pool.shutdown(cancel_futures=True)
@@ -200,10 +217,23 @@ class NativeProgram:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-        in_use.clear()  # the pool keeps `take_part` until its thread next wakes
 
     def _own_pool(self) -> ThreadPoolExecutor:
         """Threads do not survive a fork. They end when the pool is dropped."""
         if (pool := self._pool) is None or pool[0] != os.getpid():
             pool = self._pool = os.getpid(), ThreadPoolExecutor(self._threads - 1, "relax")
         return pool[1]
+
+
+def _wait_for_daemons(take_part: Callable[[int], None], threads: int) -> None:
+    """Runs on other threads, so that Ctrl-C can leave them in the middle of a task, and exit."""
+    daemons: list[threading.Thread] = []
+    try:
+        for thread in range(threads):
+            daemon = threading.Thread(None, take_part, "relax", [thread], daemon=True)
+            daemon.start()
+            daemons.append(daemon)
+    except RuntimeError:  # Python is exiting, or has no thread to give.
+        take_part(len(daemons))
+    for daemon in daemons:
+        daemon.join()

@@ -33,6 +33,11 @@ class Kernel:
         """The kernel's arguments."""
         return [each for each in self.nest.tensors() if isinstance(each, Pointer)]
 
+    @cached_property
+    def work(self) -> int:
+        """Its operations or its bytes, whichever are more: a rough measure of its time."""
+        return max(operations(self.nest, only_floats=False), traffic(self.nest))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -56,14 +61,14 @@ class Plan:
         return Arena.plan(in_use, guard)
 
 
-def operations(nest: LoopNest) -> int:
-    """The floating-point operations that a nest carries out."""
+def operations(nest: LoopNest, only_floats: bool = True) -> int:
+    """The scalar operations that a nest carries out."""
     folds = [n for n in walk([nest.value]) if isinstance(n, FoldResult)]
     axes = [*nest.axes, *(axis for each in folds for axis in each.fold.axes)]
     carried = {a: each.free.union(each.fold.axes) for each in folds for a in each.fold.accumulators}
     total = 0
     for node in walk([nest.value]):
-        if isinstance(node, Call) and is_float(node.dtype):
+        if isinstance(node, Call) and (is_float(node.dtype) or not only_floats):
             free = node.free.union(*(carried.get(each, ()) for each in node.free))
             total += count({axis for axis in axes if axis in free})
     return total

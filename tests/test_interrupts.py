@@ -1,0 +1,78 @@
+"""Ctrl-C stops a native call, and leaves the function usable.
+
+No time is measured. The long convolution would take hours, so it returns only if it is stopped.
+"""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support import assert_same, main_of
+
+from xdsl_relax import ops
+from xdsl_relax.lowering.native.codegen import driver
+from xdsl_relax.runtime import native
+
+SCRIPT = """
+import os, signal, sys, threading
+import numpy as np, xdsl_relax as rx
+from xdsl_relax.runtime import native
+
+threads, native._LONG_TASK = map(int, sys.argv[1:])
+signal.signal(signal.SIGINT, signal.default_int_handler)
+x, window = np.ones((1, 1, 1 << 25), "float32"), np.ones((1, 1, 1 << 22), "float32")
+function = rx.compile(rx.trace(rx.ops.nn.conv1d, x, window), threads=threads)
+for _ in range(2):
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        function(x, window)
+    except KeyboardInterrupt:
+        print("stopped")
+for thread in set(threading.enumerate()) - {threading.main_thread()}:
+    if thread.daemon:
+        thread.join()
+"""
+
+
+@pytest.mark.parametrize(("threads", "long_task"), [(1, 1 << 60), (2, 1 << 60), (2, 0)])
+def test_ctrl_c_stops_the_call_and_all_its_threads(threads, long_task):
+    command = [sys.executable, "-c", SCRIPT, str(threads), str(long_task)]
+    assert subprocess.check_output(command, text=True, timeout=120) == "stopped\nstopped\n"
+
+
+def layers(x):
+    for _ in range(3):
+        x = ops.tanh(x @ x)
+    return x
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_run_goes_on_where_it_left_off_and_a_stopped_one_leaves_no_trace(monkeypatch, threads):
+    x = np.random.default_rng(0).standard_normal((300, 300), np.float32) / 16
+    expected = native.prepare(main_of(layers, x), threads=1)([x])
+    monkeypatch.setattr(driver, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
+    program = native.prepare(main_of(layers, x), threads=threads)
+    run, has_stopped = program._run, threading.Event()
+
+    def interrupted(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            run(*arguments)
+            raise KeyboardInterrupt
+        has_stopped.wait()
+        run(*arguments)
+
+    program._run = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        program([-x * 3])
+    program._run = run
+    has_stopped.set()
+    assert_same(program([x])[0], expected[0])
+
+
+def test_a_program_with_a_long_task_gives_the_same_result(monkeypatch):
+    x = np.random.default_rng(0).standard_normal((300, 300), np.float32) / 16
+    expected = native.prepare(main_of(layers, x), threads=1)([x])
+    monkeypatch.setattr(native, "_LONG_TASK", 0)
+    assert_same(native.prepare(main_of(layers, x), threads=2)([x])[0], expected[0])
