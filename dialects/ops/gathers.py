@@ -26,6 +26,7 @@ from ..layout.axes import Axes, Numbers
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import int_prop, str_prop
+from ..te.bounds import clamp_index
 from ..te.expr import as_expr
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least, check_choice
@@ -39,7 +40,7 @@ from .index_tensors import (
     from_end,
     index_operand,
 )
-from .positions import clamp_index, shape_along, splice, tensor_along
+from .positions import shape_along, splice, tensor_along
 
 __all__ = ["GatherElementsOp", "GatherNDOp", "TakeOp", "gather_elements", "gather_nd", "take"]
 

@@ -17,6 +17,7 @@ from ..layout.axes import Axes, Named
 from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
+from ..te.bounds import clamp_index
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .nn.images import (
@@ -32,7 +33,6 @@ from .nn.images import (
 )
 from .nn.windows import Ints, per_axis, spelled_out
 from .numerics import round_array, working_dtype
-from .positions import clamp_index
 
 __all__ = ["Resize2DOp", "resize2d"]
 

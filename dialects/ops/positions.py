@@ -96,15 +96,6 @@ def along_axis(
     return Axes([labels] * operands, [labels] * results, {labels[axis]}, attrs, blockwise=blockwise)
 
 
-def clamp(index: te.Scalar, low: te.Scalar, high: te.Scalar) -> te.Expr:
-    return te.maximum(te.minimum(index, high), low)
-
-
-def clamp_index(index: te.Scalar, size: te.Extent) -> te.Expr:
-    """The nearest index into an axis of that size."""
-    return clamp(index, 0, size - 1)
-
-
 def count_leading(size: te.Extent, holds: Callable[[te.Expr], te.Expr]) -> te.Expr:
     """How many of the positions below `size` satisfy `holds`, which must be a prefix.
 

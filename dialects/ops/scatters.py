@@ -16,6 +16,7 @@ from ..rules.builder import Operand, Value, as_values, emit
 from ..rules.properties import int_prop, str_prop
 from ..rules.registry import OpPattern, blame
 from ..te import arithmetic
+from ..te.bounds import clamp_index
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_choice
 from .index_tensors import (
@@ -26,7 +27,7 @@ from .index_tensors import (
     from_end,
     index_operand,
 )
-from .positions import clamp_index, count, splice
+from .positions import count, splice
 
 __all__ = ["ScatterElementsOp", "ScatterNDOp", "scatter_elements", "scatter_nd"]
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, TensorType
-from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
@@ -16,7 +15,7 @@ from ..core.errors import Error
 from ..core.types import Array, TensorSpec, as_shape, normalize_axes
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs
-from ..rules.builder import Operand, Size, Value, as_value, current_site, emit
+from ..rules.builder import Operand, Size, Value, as_value, combine_sizes, emit
 from ..rules.properties import ints_prop
 from ..rules.registry import OpPattern, blame
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
@@ -116,41 +115,37 @@ def _spell_out(x: Value, shape: list[int | Size]) -> list[int | Size]:
 def _quotient(above: list[int | Size], below: list[int | Size]) -> int | Size | None:
     """The product of `above` over that of `below`, or `None` if that cannot be whole."""
     top, bottom = (math.prod(n for n in ns if not isinstance(n, Size)) for ns in (above, below))
-    factors, divisors = ([n.ssa for n in ns if isinstance(n, Size)] for ns in (above, below))
-    for divisor in list(divisors):
-        if same := [factor for factor in factors if _axis_of(factor) == _axis_of(divisor)]:
+    factors, divisors = ([n for n in ns if isinstance(n, Size)] for ns in (above, below))
+    for each in list(divisors):
+        if same := [factor for factor in factors if _axis_of(factor) == _axis_of(each)]:
             factors.remove(same[0])
-            divisors.remove(divisor)
+            divisors.remove(each)
     if not bottom or (not factors and top % bottom):
         return None
     if not top or not (factors or divisors):
         return int(top // bottom)
 
-    def insert(op: Operation) -> SSAValue:
-        return current_site().insert(op).results[0]
-
-    def times(number: int, values: list[SSAValue]) -> SSAValue:
-        if number != 1 or not values:
-            values = [*values, insert(arith.ConstantOp.from_int_and_width(number, IndexType()))]
-        return reduce(lambda a, b: insert(arith.MuliOp(a, b)), values)
+    def times(number: int, sizes: list[Size]) -> int | Size:
+        terms: list[int | Size] = [*sizes] if number == 1 and sizes else [*sizes, number]
+        return reduce(partial(combine_sizes, arith.MuliOp), terms)
 
     common = math.gcd(top, bottom)
     total = times(int(top // common), factors)
     if not divisors and bottom == common:
-        return Size(total)
+        return total
     divisor = times(int(bottom // common), divisors)
     if divisors:  # one of which may be 0
-        divisor = insert(arith.MaxSIOp(divisor, times(1, [])))
-    return Size(insert(arith.DivSIOp(total, divisor)))
+        divisor = combine_sizes(arith.MaxSIOp, divisor, 1)
+    return combine_sizes(arith.DivSIOp, total, divisor)
 
 
-def _axis_of(size: SSAValue) -> object:
+def _axis_of(size: Size) -> object:
     """A key that is equal for sizes read from the same axis of the same tensor."""
-    if isinstance(dim := size.owner, tensor.DimOp) and isinstance(
+    if isinstance(dim := size.ssa.owner, tensor.DimOp) and isinstance(
         dim.index.owner, arith.ConstantOp
     ):
         return dim.source, dim.index.owner.value
-    return size
+    return size.ssa
 
 
 @relax_op

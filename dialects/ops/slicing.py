@@ -18,10 +18,11 @@ from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit, emit_all
 from ..rules.properties import bool_prop, int_prop, ints_prop
+from ..te.bounds import clamp
 from ..te.expr import as_extent
 from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least
-from .positions import FAR, along_axis, clamp, shape_along, splice, tensor_along
+from .positions import FAR, along_axis, shape_along, splice, tensor_along
 
 __all__ = [
     "FlipOp",

@@ -19,12 +19,12 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, call, emit
 from ..rules.properties import bool_prop, dtype_prop, int_prop, str_prop
 from ..rules.registry import OpPattern
+from ..te.bounds import clamp_index
 from .base import Arrays, RelaxOp, Tensors, Types, relax_op
 from .checks import check_choice, check_holds_index
 from .numerics import sorts_before
 from .positions import (
     along_axis,
-    clamp_index,
     converted,
     count_leading,
     shape_along,

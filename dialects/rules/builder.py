@@ -248,3 +248,17 @@ def _split_shape(shape: Any) -> tuple[Shape, list[SSAValue]]:
         raise Error(f"`shape` needs `value.size(axis)` for each `?`, but is {shape!r}")
     static = as_shape([None if isinstance(size, Size) else size for size in sizes])
     return static, [size.ssa for size in sizes if isinstance(size, Size)]
+
+
+def combine_sizes(
+    op: type[arith.SignlessIntegerBinaryOperation], a: int | Size, b: int | Size
+) -> Size:
+    """Emits index arithmetic on two sizes."""
+
+    def index(size: int | Size) -> SSAValue:
+        if isinstance(size, Size):
+            return size.ssa
+        constant = arith.ConstantOp.from_int_and_width(int(size), IndexType())
+        return current_site().insert(constant).results[0]
+
+    return Size(current_site().insert(op(index(a), index(b))).results[0])

@@ -21,8 +21,10 @@ from .expr import (
     Call,
     Compute,
     Expr,
+    Extent,
     FoldResult,
     Load,
+    Scalar,
     Tensor,
     Var,
     as_expr,
@@ -44,6 +46,18 @@ _MOST_CONTEXTS = 16
 """Sets of conditions under which one expression is checked, which could double with each `if`."""
 _MOST_FACTS_PER_PROOF = 3
 _MOST_POINTS_TRIED = 1 << 18
+
+
+def clamp(index: Scalar, low: Scalar, high: Scalar) -> Expr:
+    return arithmetic.maximum(arithmetic.minimum(index, high), low)
+
+
+def clamp_index(index: Scalar, size: Extent) -> Expr:
+    """The nearest index into an axis of that size."""
+    bounds = to_affine(as_expr(index))
+    if isinstance(size, int) and bounds.low >= 0 and bounds.high < size:
+        return as_expr(index)
+    return clamp(index, 0, size - 1)
 
 
 def keep_in_bounds(outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -129,7 +143,7 @@ class _Checker:
         indices, has_elements = [self.visit(each, guards) for each in node.operands], const(True)
         for axis, size in enumerate(map(as_expr, node.tensor.shape)):
             if not _is_in_range(node, axis, guards):
-                indices[axis] = arithmetic.maximum(arithmetic.minimum(indices[axis], size - 1), 0)
+                indices[axis] = clamp(indices[axis], 0, size - 1)
                 has_elements &= size > 0
         return arithmetic.if_then_else(
             has_elements, load(node.tensor, indices), const(0, node.dtype)

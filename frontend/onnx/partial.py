@@ -12,7 +12,6 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
@@ -21,7 +20,7 @@ from ...dialects import ops
 from ...dialects.core.constant import ConstantOp
 from ...dialects.core.types import Array
 from ...dialects.rules import registry
-from ...dialects.rules.builder import Size, Value, as_value, current_site
+from ...dialects.rules.builder import Size, Value, as_value, combine_sizes
 from ...dialects.rules.evaluate import evaluate
 from ...dialects.rules.inference import specs_of
 
@@ -38,17 +37,12 @@ class _Unknown(Exception):
 def _combine(
     fold: Callable[[int, int], int], op: type[arith.SignlessIntegerBinaryOperation]
 ) -> Callable[[Extent, Extent], Extent]:
-    def index(size: Extent) -> SSAValue:
-        if isinstance(size, Size):
-            return size.ssa
-        if size < 0:
-            raise _Unknown
-        return current_site().insert(arith.ConstantOp(IntegerAttr(size, IndexType()))).results[0]
-
     def combine(a: Extent, b: Extent) -> Extent:
         if isinstance(a, int) and isinstance(b, int):
             return fold(a, b)
-        return Size(current_site().insert(op(index(a), index(b))).results[0])
+        if any(isinstance(each, int) and each < 0 for each in (a, b)):
+            raise _Unknown
+        return combine_sizes(op, a, b)
 
     return combine
 

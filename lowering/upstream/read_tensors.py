@@ -15,8 +15,9 @@ from xdsl.utils.hints import isa
 from ...dialects import te
 from ...dialects.core.resources import resolve
 from ...dialects.te import Expr, Extent, Tensor
+from ...dialects.te.bounds import clamp_index
 from ...dialects.te.expr import Update, Var, as_expr, as_extent, fold_results
-from ...dialects.te.simplify import simplify, to_affine
+from ...dialects.te.simplify import simplify
 from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
 from .named_ops import LOOP_NESTS, body_of, indexing_maps
@@ -44,13 +45,8 @@ def updated(
 
 
 def _clamped(source: Tensor, indices: Sequence[te.Scalar]) -> list[Expr]:
-    def clamp(index: Expr, size: Extent) -> Expr:
-        bounds = to_affine(index)
-        if not isinstance(size, int) or (bounds.low >= 0 and bounds.high < size):
-            return index
-        return te.maximum(te.minimum(index, size - 1), 0)
-
-    return [clamp(as_expr(index), size) for index, size in zip(indices, source.shape, strict=True)]
+    pairs = zip(indices, source.shape, strict=True)
+    return [clamp_index(at, size) if isinstance(size, int) else as_expr(at) for at, size in pairs]
 
 
 def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:

@@ -17,11 +17,12 @@ from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import bool_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
+from ...te.bounds import clamp
 from ...te.expr import as_extent
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..families import OP_DEFAULT, builder
 from ..numerics import working_dtype
-from ..positions import FAR, clamp
+from ..positions import FAR
 from .images import (
     Image,
     Point,

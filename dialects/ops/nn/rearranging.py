@@ -15,10 +15,10 @@ from ...layout.axes import Axes, PerAxis
 from ...rules.attributes import Attrs, typed_number
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
+from ...te.bounds import clamp_index
 from ...te.expr import as_expr
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
-from ..positions import clamp_index
 
 __all__ = ["PadOp", "PixelShuffleOp", "pad", "pixel_shuffle"]
 

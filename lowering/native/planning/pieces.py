@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ....dialects.indexing.affine import Affine, Symbol
+from ....dialects.te.bounds import clamp_index
 from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, call, const, load, walk
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import node_of, simplify_node, to_affine
@@ -90,13 +91,6 @@ def make_safe(nest: LoopNest) -> LoopNest:
             return node
         if 0 in (shape := shape_of(node.tensor)):
             return const(0, node.dtype)
-        return load(node.tensor, list(map(_clamp, node.operands, shape)))
+        return load(node.tensor, list(map(clamp_index, node.operands, shape)))
 
     return nest.rewritten(Rewriter(visit=visit))
-
-
-def _clamp(index: Expr, extent: int) -> Expr:
-    bounds = to_affine(index)
-    if bounds.low < 0 or bounds.high >= extent:
-        return call("min", call("max", index, const(0)), const(extent - 1))
-    return index
