@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from functools import cache
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any, cast
@@ -140,10 +141,16 @@ class SourceParser(Parser):
         return type
 
 
+@cache
+def installed_plug_ins() -> Universe:
+    """Cached, because xDSL reads every installed package's metadata to find them."""
+    return Universe.get_multiverse()
+
+
 def new_context() -> Context:
     """A context with the dialects of xDSL and of all its installed plug-ins."""
     ctx = Context()
-    for name, factory in Universe.get_multiverse().all_dialects.items():
+    for name, factory in installed_plug_ins().all_dialects.items():
         ctx.register_dialect(name, factory)
     return ctx
 

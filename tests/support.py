@@ -10,9 +10,9 @@ import numpy as np
 from xdsl.parser import Parser
 from xdsl.passes import PassPipeline
 from xdsl.printer import Printer
-from xdsl.universe import Universe
 
 import xdsl_relax as rx
+from xdsl_relax.frontend.mlir_text import installed_plug_ins
 from xdsl_relax.frontend.mlir_text import new_context as context
 
 BACKENDS = ("numpy", "interpreter", "native")
@@ -85,6 +85,6 @@ def to_text(module, generic=False):
 
 def apply(module, pipeline):
     """Runs a pass pipeline in place, verifies the result and returns it."""
-    PassPipeline.parse_spec(Universe.get_multiverse().all_passes, pipeline).apply(context(), module)
+    PassPipeline.parse_spec(installed_plug_ins().all_passes, pipeline).apply(context(), module)
     module.verify()
     return module

@@ -7,18 +7,17 @@ import random
 import re
 import traceback
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from support import apply, context, to_text
 from xdsl.passes import PassPipeline
-from xdsl.universe import Universe
 from xdsl.utils.exceptions import ArgSpecParseError
 
 import xdsl_relax as rx
 from xdsl_relax import ops
-from xdsl_relax.frontend.mlir_text import SourceParser, parse, verify
+from xdsl_relax.frontend.mlir_text import SourceParser, installed_plug_ins, parse, verify
 
 from .checks import run
 from .generator import generate, is_refusal
@@ -88,11 +87,6 @@ def check_layout_string(seed):
     return False
 
 
-@cache
-def _passes():
-    return Universe.get_multiverse().all_passes
-
-
 def check_pass_options(seed):
     rng, arrays = random.Random(seed), np.random.default_rng(seed)
     name, options = rng.choice(_PIPELINES).split("{")
@@ -101,7 +95,7 @@ def check_pass_options(seed):
     module = rx.trace(lambda x: ops.nn.relu(ops.nn.conv2d(x, w)), x)
     with refusals(pipeline):
         try:
-            PassPipeline.parse_spec(_passes(), pipeline)
+            PassPipeline.parse_spec(installed_plug_ins().all_passes, pipeline)
         except (ArgSpecParseError, ValueError):
             return False
         converted = apply(module.clone(), pipeline)
