@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -105,7 +106,8 @@ def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
     """An array that starts on a cache line, which NumPy's own need not."""
     nbytes = math.prod(shape) * itemsize(dtype)
     raw = np.empty(nbytes + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # faster than `raw.ctypes`
+    return np.ndarray(shape, dtype, raw, -address % CACHE_LINE)
 
 
 def in_one_block(arrays: Sequence[Array]) -> list[Array]:
