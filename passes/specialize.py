@@ -1,7 +1,7 @@
 """Makes one flat function with static types, from a function and the shapes of its arguments."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import cast
 
@@ -19,6 +19,7 @@ from xdsl.traits import SymbolTable, is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, located
+from ..dialects.core.integers import SIGNED_ARITHMETIC, UNSIGNED_ARITHMETIC
 from ..dialects.core.limits import MAX_CALL_DEPTH
 from ..dialects.core.types import TensorSpec, normalize_axis
 from ..dialects.rules import registry, storage
@@ -32,24 +33,7 @@ from ..dialects.rules.inference import (
 )
 from .fusion_groups import is_fused, mark_group
 
-
-def _truncating_divide(a: int, b: int) -> int:
-    return a // b if a * b >= 0 else -(-a // b)
-
-
-_INDEX_ARITHMETIC: dict[type[Operation], Callable[[int, int], int]] = {
-    arith.AddiOp: operator.add,
-    arith.SubiOp: operator.sub,
-    arith.MuliOp: operator.mul,
-    arith.FloorDivSIOp: lambda a, b: a // b,
-    arith.CeilDivSIOp: lambda a, b: -(-a // b),
-    arith.DivSIOp: _truncating_divide,
-    arith.RemSIOp: lambda a, b: a - b * _truncating_divide(a, b),
-    arith.DivUIOp: lambda a, b: a % 2**64 // (b % 2**64),
-    arith.RemUIOp: lambda a, b: a % 2**64 % (b % 2**64),
-    arith.MaxSIOp: max,
-    arith.MinSIOp: min,
-}
+_INDEX_ARITHMETIC = SIGNED_ARITHMETIC | UNSIGNED_ARITHMETIC
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 """Indexed by `arith.cmpi`'s predicate. The unsigned predicates follow, and are not folded."""
 
@@ -166,8 +150,9 @@ class _Copier:
                 is_scalar = isinstance(test.value, IntegerAttr)
                 return operands[1 if test.value else 2] if is_scalar else None
             case _, [int(a), int(b)] if type(op) in _INDEX_ARITHMETIC:
+                pair = (a % 2**64, b % 2**64) if type(op) in UNSIGNED_ARITHMETIC else (a, b)
                 try:
-                    size = (_INDEX_ARITHMETIC[type(op)](a, b) + 2**63) % 2**64 - 2**63
+                    size = (_INDEX_ARITHMETIC[type(op)](*pair) + 2**63) % 2**64 - 2**63
                 except ZeroDivisionError:
                     raise Error(f"{op.name}: divides the size {a} by zero") from None
             case _:

@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
+from ...dialects.core.integers import SIGNED_ARITHMETIC, UNSIGNED_ARITHMETIC, ceiling_divide
 from ...dialects.core.resources import resolve
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...lowering.upstream.opcodes import FLOAT_OPS
@@ -71,20 +72,14 @@ def _numpy(function: Function) -> Callable[[Operation], Function]:
     return _exact(partial(_quietly, function))
 
 
-def _floordiv(a: int, b: int) -> int:
-    return a // b if b else 0
+def _or_zero(function: Callable[[int, int], int]) -> Function:
+    def compute(a: int, b: int) -> int:
+        try:
+            return function(a, b)
+        except ZeroDivisionError:
+            return 0
 
-
-def _truncdiv(a: int, b: int) -> int:
-    return _floordiv(abs(a), abs(b)) * (-1 if (a < 0) != (b < 0) else 1)
-
-
-def _remainder(a: int, b: int) -> int:
-    return a - _truncdiv(a, b) * b if b else 0
-
-
-def _ceildiv(a: int, b: int) -> int:
-    return -_floordiv(-a, b)
+    return compute
 
 
 def _shift_left(a: int, count: int) -> int:
@@ -155,15 +150,7 @@ def _constant(op: arith.ConstantOp) -> Function:
 
 
 _EXACT: dict[Any, Function] = {
-    arith.AddiOp: operator.add,
-    arith.SubiOp: operator.sub,
-    arith.MuliOp: operator.mul,
-    arith.DivSIOp: _truncdiv,
-    arith.RemSIOp: _remainder,
-    arith.FloorDivSIOp: _floordiv,
-    arith.CeilDivSIOp: _ceildiv,
-    arith.MaxSIOp: max,
-    arith.MinSIOp: min,
+    **{op: _or_zero(function) for op, function in SIGNED_ARITHMETIC.items()},
     arith.AndIOp: int.__and__,
     arith.OrIOp: int.__or__,
     arith.XOrIOp: int.__xor__,
@@ -185,9 +172,8 @@ _EXACT: dict[Any, Function] = {
 }
 
 _UNSIGNED: dict[Any, Function] = {
-    arith.DivUIOp: _floordiv,
-    arith.RemUIOp: _remainder,
-    arith.CeilDivUIOp: _ceildiv,
+    **{op: _or_zero(function) for op, function in UNSIGNED_ARITHMETIC.items()},
+    arith.CeilDivUIOp: _or_zero(ceiling_divide),
     arith.MaxUIOp: max,
     arith.MinUIOp: min,
     arith.ShRUIOp: _shift_right,
