@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -104,12 +105,10 @@ class TensorSpec:
     def from_type(type: Attribute) -> TensorSpec:
         if not isa(type, TensorType):
             raise Error(f"expected a ranked tensor, but got {type}")
-        shape = [None if size == DYNAMIC_INDEX else size for size in type.get_shape()]
-        return TensorSpec(shape, type.element_type)
+        return _tensor_spec(type.get_shape(), type.element_type)
 
     def to_type(self) -> TensorType[Attribute]:
-        shape = [DYNAMIC_INDEX if size is None else size for size in self.shape]
-        return TensorType(element_type(self.dtype), shape)
+        return _tensor_type(self.shape, self.dtype)
 
     @property
     def ndim(self) -> int:
@@ -131,6 +130,17 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         return f"TensorSpec({self.shape}, {self.dtype!r})"
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(shape: Shape, dtype: str) -> TensorType[Attribute]:
+    """Shared, because xDSL builds and verifies several objects for each size of a new type."""
+    return TensorType(element_type(dtype), [DYNAMIC_INDEX if n is None else n for n in shape])
+
+
+@lru_cache(maxsize=4096)
+def _tensor_spec(sizes: tuple[int, ...], element: Attribute) -> TensorSpec:
+    return TensorSpec([None if n == DYNAMIC_INDEX else n for n in sizes], element)
 
 
 def as_shape(sizes: Iterable[Any]) -> Shape:

@@ -5,6 +5,7 @@ layout pass.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from operator import is_
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -78,7 +79,7 @@ def emit_move(x: Value, move: Move) -> Value:
             x, index_map, [x.size(moved[a]) if n is None else n for a, n in sizes]
         )
     if index_map.permutation is not None and not placement.pads:
-        return emit(PermuteDimsOp, [x], axes=DenseArrayBase.from_list(i64, index_map.permutation))
+        return emit(PermuteDimsOp, [x], axes=_axes_attribute(index_map.permutation))
     is_widened = placement.extents != index_map.map_shape(placement.shape)
     return emit(
         LayoutTransformOp,
@@ -87,6 +88,11 @@ def emit_move(x: Value, move: Move) -> Value:
         pad_value=move.pad and typed_number(move.pad.value, x.dtype),
         shape=[-1 if n is None else n for n in placement.extents] if is_widened else None,
     )
+
+
+@lru_cache(maxsize=4096)
+def _axes_attribute(permutation: tuple[int, ...]) -> DenseArrayBase:
+    return DenseArrayBase.from_list(i64, permutation)
 
 
 def emit_refill(x: Value, placement: Placement, pad: Fill) -> Value:
