@@ -18,7 +18,7 @@ from ..lowering.native.codegen.driver import COUNTER_STRIDE, FINISHED, cancel
 from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import Cpu, find_cpu, host
-from ..lowering.native.planning.memory import aligned_empty, in_one_block
+from ..lowering.native.planning.memory import address_of, aligned_empty, in_one_block
 from ..lowering.native.planning.nest import itemsize
 from ..lowering.native.scheduling.plan import Plan, Progress, operations, traffic
 from . import machine
@@ -184,7 +184,7 @@ class NativeProgram:
         if not self._costs:
             return
         for index, array in enumerate(arrays, 1):
-            workspace.bases[index] = array.ctypes.data
+            workspace.bases[index] = address_of(array)
         counters, shared = workspace.counters, (*self._table, *workspace.addresses)
         counters.fill(0)
         run, threads, in_use = self._run, self._threads, [self, workspace, arrays]

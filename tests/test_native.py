@@ -350,3 +350,8 @@ def test_profile_counts_the_work_of_each_kernel():
     (kernel,) = native.prepare(main_of(ops.matmul, a, b)).profile([a, b])
     assert (kernel.name, kernel.flops) == ("relax.matmul", 2 * 32 * 40 * 16)
     assert kernel.bytes == a.nbytes + b.nbytes + 32 * 16 * 4
+
+
+def test_an_input_may_be_read_only():
+    x = np.frombuffer(np.arange(9, dtype="float32").tobytes(), "float32")[1:]
+    assert_same(rx.compile(rx.trace(lambda x: x + x, x))(x), x + x)

@@ -102,12 +102,20 @@ def place_in_target(nest: LoopNest, views: dict[Tensor, BufferView]) -> bool:
     return True
 
 
+_NO_BYTES = ctypes.c_char * 0
+
+
+def address_of(array: Array) -> int:
+    """Where a contiguous array starts. `array.ctypes` is slow, but alone takes a read-only one."""
+    view = array.data
+    return array.ctypes.data if view.readonly else ctypes.addressof(_NO_BYTES.from_buffer(view))
+
+
 def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
     """An array that starts on a cache line, which NumPy's own need not."""
     nbytes = math.prod(shape) * itemsize(dtype)
     raw = np.empty(nbytes + CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # faster than `raw.ctypes`
-    return np.ndarray(shape, dtype, raw, -address % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
 def in_one_block(arrays: Sequence[Array]) -> list[Array]:
