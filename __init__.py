@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import dialects, frontend, lowering, ops, passes, registry, te
     from .dialects.core.errors import Error
+    from .dialects.core.sizes import Dim
     from .dialects.core.types import TensorSpec
     from .dialects.define import define_op
     from .dialects.indexing import IndexMap, Layout
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from .runtime.interpreter import register_implementations
 
 __all__ = [
+    "Dim",
     "Error",
     "IndexMap",
     "InferCorrectLayoutOutput",
@@ -39,6 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Dim": ".dialects.core.sizes",
     "Error": ".dialects.core.errors",
     "IndexMap": ".dialects.indexing",
     "InferCorrectLayoutOutput": ".dialects.layout.answer",

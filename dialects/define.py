@@ -109,7 +109,7 @@ class _DefinedOp:
             # No formula computes with it. A result has it if it follows whatever stands in for it.
             narrow, wide = (self.infer(_for_bfloat16(types, f"float{n}"), attrs) for n in (16, 64))
             return [
-                TensorSpec(a.shape, "bfloat16") if a != b and a.dtype == "float16" else a
+                TensorSpec(a.sizes, "bfloat16") if a != b and a.dtype == "float16" else a
                 for a, b in zip(narrow, wide)
             ]
         outputs = self.trace(types, attrs)[1]
@@ -134,4 +134,4 @@ class _DefinedOp:
 
 
 def _for_bfloat16(types: Sequence[TensorSpec], dtype: str) -> list[TensorSpec]:
-    return [TensorSpec(spec.shape, dtype) if spec.dtype == "bfloat16" else spec for spec in types]
+    return [TensorSpec(spec.sizes, dtype) if spec.dtype == "bfloat16" else spec for spec in types]

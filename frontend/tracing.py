@@ -9,26 +9,29 @@ from xdsl.ir import Block, Region
 
 from ..dialects.core.errors import Error
 from ..dialects.core.types import Array, TensorSpec
+from ..dialects.rules.analysis import SizeAnalysis
 from ..dialects.rules.builder import Value, as_value, building
+from ..dialects.rules.origins import dims_in, set_dims
 
 
 def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array) -> ModuleOp:
-    """A module whose `@main` does what `fn` does. Of an array, only shape and dtype are used."""
-    block = Block(
-        arg_types=[_spec(position, each).to_type() for position, each in enumerate(inputs)]
-    )
+    """A module whose `@main` does what `fn` does. An array among `inputs` stands for its type."""
+    specs = [_spec(position, each) for position, each in enumerate(inputs)]
+    block = Block(arg_types=[spec.to_type() for spec in specs])
+    function = func.FuncOp("main", (block.arg_types, ()), Region(block))
+    set_dims(function, [dims_in(spec) for spec in specs])
     with building(block):
-        answer = fn(*(Value(argument) for argument in block.args))
+        answer = fn(*map(Value, block.args, map(SizeAnalysis().spec, block.args)))
         if answer is None:
             raise Error("the traced function returned nothing")
         answers = cast(Sequence[Any], answer) if isinstance(answer, list | tuple) else [answer]
         results = [as_value(each).ssa for each in answers]
     block.add_op(func.ReturnOp(*results))
-    signature = block.arg_types, [result.type for result in results]
-    return ModuleOp([func.FuncOp("main", signature, Region(block))])
+    function.update_function_type()
+    return ModuleOp([function])
 
 
 def _spec(position: int, example: Any) -> TensorSpec:
     if not hasattr(example, "shape") or not hasattr(example, "dtype"):
         raise Error(f"input {position} must be a TensorSpec or an array, but is {example!r:.80}")
-    return TensorSpec(example.shape, example.dtype)
+    return example if isinstance(example, TensorSpec) else TensorSpec(example.shape, example.dtype)

@@ -1,17 +1,20 @@
 """Checks that a function's dtypes are runnable and that it fits in memory, before it compiles."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ..dialects.core.errors import Error, located
+from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LIVE_BYTES
-from ..dialects.core.types import check_runnable
+from ..dialects.core.sizes import Check, is_proven, maximum, symbols_of
+from ..dialects.core.types import TensorSpec, check_runnable
+from ..dialects.rules.analysis import SizeAnalysis
 from . import machine
 
 
@@ -23,7 +26,9 @@ def admit(function: func.FuncOp) -> None:
     """Raises if a dtype cannot be run, or if the live tensors ever exceed the memory limit."""
     limit, live = memory_limit(), 0
     steps = [(function, function.args, ())] + [
-        (op, op.results, dying) for op, dying in with_last_uses(function)
+        (op, op.results, dying)
+        for block in function.body.blocks
+        for op, dying in with_last_uses(block)
     ]
     for op, born, dying in steps:
         with located(op):
@@ -40,9 +45,27 @@ def admit(function: func.FuncOp) -> None:
             live -= sum(map(_bytes, dying))
 
 
-def with_last_uses(function: func.FuncOp) -> Iterator[tuple[Operation, list[SSAValue]]]:
-    """Yields each op of the body, with the op results whose lifetime ends at it."""
-    ops = [op for block in function.body.blocks for op in block.ops]
+def admit_results(op: Operation, analysis: SizeAnalysis, value_of: Callable[[Any], int]) -> None:
+    """Raises if an open result is too large, now that the sizes which it follows from are known."""
+    for result in op.results:
+        spec = analysis.spec(result)
+        is_known = all(cast(Any, s.key).value not in op.results for s in symbols_of(spec.sizes))
+        if spec.size is None and is_known and (check := fits_in_memory(spec)):
+            check.by(op.name, describe_location(op.location)).enforce(value_of)
+
+
+def fits_in_memory(spec: TensorSpec) -> Check | None:
+    """What must hold of a tensor's open sizes. As in NumPy, an empty axis counts as 1."""
+    size = math.prod(maximum(n, 1) for n in spec.sizes) * np.dtype(spec.dtype).itemsize
+    problem = f"a tensor of shape {spec.sizes} is past the limit of {memory_limit() / 1e9:,.1f} GB"
+    return (
+        None if is_proven(fits := size <= memory_limit()) else Check(fits, problem + " of memory")
+    )
+
+
+def with_last_uses(block: Block) -> Iterator[tuple[Operation, list[SSAValue]]]:
+    """Yields each op of a block, with the op results whose lifetime ends at it."""
+    ops = list(block.ops)
     dying: dict[Operation, list[SSAValue]] = {op: [] for op in ops}
     last_user: dict[SSAValue, Operation] = {}
     for op in ops:

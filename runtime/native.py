@@ -52,6 +52,8 @@ def prepare(
     guard: bool = False,
 ) -> "NativeProgram":
     """Compiles a static function. With `guard`, each run checks the bytes around its buffers."""
+    if any("?" in str(each.type) for each in main.args):
+        raise Error("native code needs known sizes")
     target = find_cpu(cpu)
     if not target.runs_on(host()):
         raise Error(f"code for {cpu} cannot run on this {host().name}")

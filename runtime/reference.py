@@ -1,65 +1,157 @@
 """The NumPy backend: op by op, on each op's reference."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.dialects import cf, func, scf, tensor
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.traits import IsTerminator, SymbolTable
 
+from ..dialects import te
 from ..dialects.core.constant import constant_value
-from ..dialects.core.errors import located
-from ..dialects.core.types import Array
+from ..dialects.core.errors import Error, located
+from ..dialects.core.limits import MAX_CALL_DEPTH
+from ..dialects.core.sizes import Check, Origin
+from ..dialects.core.types import Array, TensorSpec
 from ..dialects.rules import registry
-from ..dialects.rules.evaluate import evaluate, follows_reference
-from ..dialects.rules.expand import descend, expand_op, no_legalizer
+from ..dialects.rules.analysis import SizeAnalysis
+from ..dialects.rules.evaluate import Evaluator, follows_reference
+from ..dialects.rules.expand import descend, expand_in_place, no_legalizer
+from ..dialects.rules.formula import FormulaOp
+from ..dialects.rules.origins import entry_checks
 from ..dialects.te.evaluate import evaluate as evaluate_formula
+from ..dialects.te.expr import as_expr
+from ..dialects.te.tensor import define, placeholder
+from ..lowering.upstream.read_control import is_update_nest
 from ..lowering.upstream.reader import UpstreamGraph
-from .admission import with_last_uses
+from ..lowering.upstream.writer import BlockWriter
+from .admission import admit_results, with_last_uses
+
+_WALKED = (func.CallOp, scf.IfOp, scf.ForOp, scf.WhileOp, cf.AssertOp)
 
 
 def prepare(main: func.FuncOp) -> Callable[[Sequence[Array]], list[Array]]:
-    *body, terminator = main.body.block.ops
-    if not all(map(_stands_alone, body)):
-        return _prepare_formulas(main.args, body, terminator.operands)
-    for op in body:
-        _expand_users_op(op, ())
-    *steps, _ = with_last_uses(main)
+    analysis = SizeAnalysis()
+    for op in list(main.body.block.ops):
+        _expand_users_op(op, analysis, ())
+    program = _Prepared(main)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        known: dict[SSAValue, Array] = dict(zip(main.args, map(_read_only, arrays)))
-        for op, dying in steps:
-            known.update(zip(op.results, evaluate(op, [known[each] for each in op.operands])))
-            for value in dying:
-                del known[value]
-        return [np.array(known[result], order="C") for result in terminator.operands]
+        results = _Call(program).run(main.body.block, list(map(_read_only, arrays)))
+        return [np.array(each, order="C") for each in results]
 
     return run
 
 
-def _expand_users_op(op: Operation, chain: Sequence[str]) -> None:
+def _expand_users_op(op: Operation, analysis: SizeAnalysis, chain: Sequence[str]) -> None:
     """Now and not at the call, when the registry may have changed, as on the other backends."""
-    if registry.find(op.name) is None or follows_reference(op.name):
+    if not _has_rule(op) or follows_reference(op.name):
         return
     with located(op):
-        if (expansion := expand_op(op)) is None:
-            if registry.lookup(op.name, registry.REFERENCE) is None:
-                raise no_legalizer(op.name)
-            return
-        simpler = list(expansion.block.ops)
-        operands = dict[SSAValue, SSAValue](zip(expansion.block.args, op.operands))
-        results = [operands.get(each, each) for each in expansion.results]
-        Rewriter.inline_block(expansion.block, InsertPoint.before(op), op.operands)
-        Rewriter.replace_op(op, [], results)
-        for each in simpler:
-            _expand_users_op(each, descend(chain, op.name))
+        rewriter = PatternRewriter(op)
+        check = BlockWriter(rewriter, op.location).check
+        simpler = expand_in_place(op, analysis, rewriter, check)
+        if simpler is None and registry.lookup(op.name, registry.REFERENCE) is None:
+            raise no_legalizer(op.name)
+        for each in simpler or ():
+            _expand_users_op(each, analysis, descend(chain, op.name))
 
 
-def _stands_alone(op: Operation) -> bool:
-    has_rule = any(
-        registry.lookup(op.name, key) for key in (registry.LEGALIZER, registry.REFERENCE)
-    )
-    return has_rule or bool(op.results and constant_value(op.results[0]) is not None)
+class _Prepared:
+    """What all calls share."""
+
+    def __init__(self, main: func.FuncOp) -> None:
+        self.analysis = SizeAnalysis()
+        self.checks: Callable[[Operation], Sequence[Check]] = cache(self._checks)
+        self.dying = cache(lambda block: dict(with_last_uses(block)))
+        for op in main.body.block.ops:
+            if not op.has_trait(IsTerminator):
+                self.checks(op)
+                if _is_formula(op):  # refuses now what cannot be read
+                    UpstreamGraph(self.analysis).add(op)
+
+    def _checks(self, op: Operation) -> Sequence[Check]:
+        return () if op.regions or isinstance(op, cf.AssertOp) else self.analysis.checks(op)
+
+
+class _Call(Evaluator):
+    def __init__(self, program: _Prepared, depth: int = 0) -> None:
+        super().__init__()
+        self._program, self._depth = program, depth
+        self._shapes: dict[SSAValue, Any] = {}
+        """Outlives the arrays, since later checks speak of their sizes. A scalar's is its value."""
+
+    def bind(self, values: Sequence[SSAValue], arrays: Sequence[Array]) -> None:
+        super().bind(values, arrays)
+        for value, array in zip(values, arrays):
+            self._shapes[value] = array.shape if isinstance(value.type, TensorType) else array
+
+    def size_at(self, origin: Origin) -> int:
+        found = self._shapes[origin.value]
+        return int(found if origin.axis is None else found[origin.axis])
+
+    def step(self, op: Operation) -> None:
+        for check in self._program.checks(op):
+            check.enforce(self.size_at)
+        if _has_rule(op):
+            admit_results(op, self._program.analysis, self.size_at)
+        super().step(op)
+        for value in self._program.dying(cast(Block, op.parent))[op]:
+            del self.values[value]
+
+    def compute(self, op: Operation, arrays: Sequence[Array]) -> list[Array]:
+        if isinstance(op, cf.AssertOp):
+            if not arrays[0]:
+                raise Check(self._program.analysis.size(op.arg), op.msg.data).failure(self.size_at)
+            return []
+        if isinstance(op, func.CallOp):
+            return self._call(cast(func.FuncOp, SymbolTable.lookup_symbol(op, op.callee)), arrays)
+        return self._from_formulas(op) if _is_formula(op) else super().compute(op, arrays)
+
+    def _call(self, callee: func.FuncOp, arrays: Sequence[Array]) -> list[Array]:
+        name = callee.sym_name.data
+        if self._depth >= MAX_CALL_DEPTH:
+            raise Error(f"calls may not nest over {MAX_CALL_DEPTH} deep: @{name}")
+        if (count := len(callee.body.blocks)) != 1:
+            raise Error(f"@{name} must have a body of one block to run, but has {count}")
+        inner = _Call(self._program, self._depth + 1)
+        inner.bind(callee.args, arrays)
+        for check in entry_checks(callee):
+            check.enforce(inner.size_at)
+        return inner.run(callee.body.block, arrays)
+
+    def _from_formulas(self, op: Operation) -> list[Array]:
+        graph = UpstreamGraph()
+        used = (each for inner in op.walk() for each in inner.operands if each in self.values)
+        for value, array in {each: self.values[each] for each in used}.items():
+            if isinstance(value.type, TensorType):
+                held = graph.values[value] = placeholder(TensorSpec(array.shape, array.dtype))
+                graph.constants[held] = array
+            else:
+                graph.bind([value], [te.const(array[()], array.dtype)])
+        graph.add(op)
+        if graph.effects:
+            raise Error(f"{op.name}: has sizes or asserts inside it that depend on the data")
+        results = [graph[each] for each in op.results]
+        outputs = [r if isinstance(r, te.Tensor) else define((), as_expr(r)) for r in results]
+        return evaluate_formula(outputs, graph.constants)
+
+
+def _has_rule(op: Operation) -> bool:
+    return any(registry.lookup(op.name, key) for key in (registry.LEGALIZER, registry.REFERENCE))
+
+
+def _is_formula(op: Operation) -> bool:
+    """Whether an op is computed from its stages: upstream ops have no reference."""
+    if is_update_nest(op):
+        return True
+    is_constant = bool(op.results) and constant_value(op.results[0]) is not None
+    is_simple = isinstance(op, (*_WALKED, FormulaOp, tensor.CastOp, tensor.DimOp))
+    return not (is_constant or is_simple or _has_rule(op))
 
 
 def _read_only(array: Array) -> Array:
@@ -67,20 +159,3 @@ def _read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _prepare_formulas(
-    arguments: Sequence[SSAValue], body: Sequence[Operation], results: Sequence[SSAValue]
-) -> Callable[[Sequence[Array]], list[Array]]:
-    """Upstream ops have no reference, so a function with any is computed from its formulas."""
-    graph = UpstreamGraph()
-    inputs = [graph.tensor(each) for each in arguments]
-    for op in body:
-        graph.add(op)
-    outputs = [graph.tensor(each) for each in results]
-
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        values = evaluate_formula(outputs, graph.constants | dict(zip(inputs, arrays)))
-        return [np.array(each, order="C") for each in values]
-
-    return run

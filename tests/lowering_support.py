@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from mlir_execution import run_in_mlir
-from support import apply, assert_same, parse, to_array, to_text
+from support import apply, assert_same, parse, relax_ops, to_array, to_text
 from test_op_cases import CASES, bind
 from xdsl.dialects import memref
 from xdsl.interpreter import Interpreter
@@ -67,9 +67,9 @@ def with_open_batch(name, function, arrays):
 
 def lowered(module, pipeline):
     """What a pass prints, parsed back."""
-    text = to_text(apply(module.clone(), pipeline))
-    assert "relax." not in text
-    return parse(text)
+    module = parse(to_text(apply(module.clone(), pipeline)))
+    assert not relax_ops(module)
+    return module
 
 
 def run_loops(module, *arrays):

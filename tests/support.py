@@ -83,6 +83,10 @@ def to_text(module, generic=False):
     return stream.getvalue()
 
 
+def relax_ops(module):
+    return [op.name for op in module.walk() if op.name.startswith("relax.")]
+
+
 def apply(module, pipeline):
     """Runs a pass pipeline in place, verifies the result and returns it."""
     PassPipeline.parse_spec(installed_plug_ins().all_passes, pipeline).apply(context(), module)

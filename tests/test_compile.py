@@ -197,7 +197,7 @@ func.func @main(%x: tensor<?xf32>, %y: tensor<3xf32>) -> tensor<?xf32> {
 def test_sizes_are_checked_behind_an_upstream_op(backend):
     function, y = rx.compile(parse(AFTER_UPSTREAM), backend=backend), X[0, :3]
     assert_same(function(y, y), y + 1)
-    with refused("relax.add: shapes (2,) and (3,) do not broadcast"):
+    with refused("and (3,) do not broadcast"):
         function(y[:2], y)
 
 

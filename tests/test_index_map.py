@@ -12,9 +12,9 @@ from support import sweep
 from xdsl.context import Context
 from xdsl.parser import Parser
 
+from xdsl_relax.dialects.core.affine import Affine
 from xdsl_relax.dialects.core.errors import Error
 from xdsl_relax.dialects.indexing import IndexMap, Layout
-from xdsl_relax.dialects.indexing.affine import Affine
 
 LINES = (Path(__file__).parent / "cases/index_maps.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]

@@ -92,9 +92,7 @@ def test_while_over_tensors():
           scf.yield %next : !t
         }
         func.return %y : !t"""
-    check(module := program(body, "!t"), [8 * X], X, backends=["interpreter"])
-    with pytest.raises(rx.Error, match=r"scf\.while: "):
-        rx.compile(module, backend="numpy")
+    check(program(body, "!t"), [8 * X], X, backends=["numpy", "interpreter"])
 
 
 def test_a_loop_that_writes_a_triangle():

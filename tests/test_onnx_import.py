@@ -13,6 +13,7 @@ from support import assert_same, parse, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry
+from xdsl_relax.dialects.rules.origins import get_dims
 from xdsl_relax.frontend import onnx_backend
 from xdsl_relax.frontend.onnx import graph as onnx_graph
 from xdsl_relax.frontend.onnx_import import register_converter
@@ -76,6 +77,21 @@ def test_open_sizes_survive_shape_arithmetic(backend):
     function = rx.compile(parse(text), backend=backend)
     for x in image(2, 5, 6), image(1, 9, 6):
         assert_same(function(x), peer_results(HEADS, {"x": x}))
+
+
+def test_sizes_keep_their_names_unless_shapes_gives_others():
+    def names(model, **shapes):
+        dims = get_dims(rx.from_onnx(model, shapes).body.block.first_op)
+        return [each and (each.name, each.max) for each in dims[0]]
+
+    assert names(HEADS) == [("batch", None), ("length", None), None]
+    assert names(HEADS, x=(None, rx.Dim("n", max=9), "six")) == [("batch", None), ("n", 9), None]
+    assert names(HEADS, x=(2, "n", 6)) == [None, ("n", None), None]
+    assert "`six` must be at most 5" in refusal(HEADS, shapes={"x": (2, 3, rx.Dim("six", max=5))})
+    model = parse_model("(float[a, b] x) => (y) { y = Relu(x) }")
+    first, second = model.graph.input[0].type.tensor_type.shape.dim
+    first.dim_param, second.dim_param = "?", "past + 1"
+    assert names(model) == [None, ("past + 1", None)]
 
 
 def test_a_free_size_beside_an_open_batch_is_known():

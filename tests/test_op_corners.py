@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from support import BACKENDS, SEED_OPS, SEED_RESULTS, apply, assert_same, parse, run, to_text
+from support import (
+    BACKENDS,
+    SEED_OPS,
+    SEED_RESULTS,
+    apply,
+    assert_same,
+    parse,
+    relax_ops,
+    run,
+    to_text,
+)
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -109,9 +119,9 @@ OPEN_CALLS = {
 def test_open_sizes_survive_lowering(name):
     module = rx.trace(OPEN_CALLS[name], rx.TensorSpec((None, None), "float32"))
     specialized = rx.compile(module, backend="numpy")
-    loops = to_text(apply(module.clone(), "relax-to-loops"))
-    assert "relax." not in loops
-    lowered = rx.compile(parse(loops), backend="interpreter")
+    loops = parse(to_text(apply(module.clone(), "relax-to-loops")))
+    assert not relax_ops(loops)
+    lowered = rx.compile(loops, backend="interpreter")
     for shape in [(3, 4), (1, 2)]:
         x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
         expected = run(OPEN_CALLS[name], x)

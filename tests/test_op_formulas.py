@@ -4,20 +4,20 @@ import random
 from contextlib import suppress
 from itertools import islice, permutations, product
 
+import numpy as np
 import pytest
 from op_samples import RECIPES, samples
 from support import assert_same, parse, run, sweep, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops
+from xdsl_relax.dialects.core import sizes
 from xdsl_relax.dialects.layout.derived_rule import DerivedRule
 from xdsl_relax.dialects.layout.named_rule import Declined
 from xdsl_relax.dialects.rules.builder import emit_all
-from xdsl_relax.dialects.rules.evaluate import evaluate_call
+from xdsl_relax.dialects.rules.evaluate import Evaluator, evaluate_call
 from xdsl_relax.dialects.rules.expand import expand
 from xdsl_relax.dialects.rules.inference import attrs_of, infer
-from xdsl_relax.dialects.te.evaluate import evaluate
-from xdsl_relax.dialects.te.tensor import placeholder
 
 each_op = pytest.mark.parametrize("name", sorted(RECIPES))
 
@@ -39,9 +39,19 @@ def traced(sample):
 def by_formula(name, attrs, types, arrays):
     """The results by the formula that is written for `types`, whose sizes may be open."""
     expansion = expand(name, types, attrs)
-    (op,) = expansion.block.ops
-    inputs = [placeholder(rx.TensorSpec(each.shape, each.dtype)) for each in arrays]
-    return evaluate(op.formula.data(*inputs), dict(zip(inputs, arrays)))
+    shapes = dict(zip(expansion.block.args, [each.shape for each in arrays]))
+    evaluator = Evaluator()
+
+    def value_of(key):
+        return shapes[key.value][key.axis]
+
+    for check in expansion.checks:
+        check.enforce(value_of)
+    given = [np.array(sizes.evaluate(size, value_of)) for size in expansion.sizes]
+    evaluator.bind(expansion.block.args, [*arrays, *given])
+    for op in expansion.block.ops:
+        evaluator.step(op)
+    return [evaluator.values[each] for each in expansion.results]
 
 
 def opened(name, attrs, types):

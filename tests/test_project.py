@@ -24,8 +24,8 @@ def test_every_package_is_installed():
 
 def test_the_public_face():
     assert dir(rx) == [
-        *("Error", "IndexMap", "InferCorrectLayoutOutput", "Layout", "TensorSpec", "compile"),
-        *("define_op", "dialects", "from_onnx", "frontend", "lowering", "ops", "passes"),
+        *("Dim", "Error", "IndexMap", "InferCorrectLayoutOutput", "Layout", "TensorSpec"),
+        *("compile", "define_op", "dialects", "from_onnx", "frontend", "lowering", "ops", "passes"),
         *("register_implementations", "registry", "te", "trace"),
     ]
 

@@ -3,6 +3,9 @@
 MAX_RANK = 32
 """Axes of one tensor."""
 
+MAX_OPEN_SIZE = 1 << 48
+"""The size of an axis that is known only at run time."""
+
 MAX_EXPRESSION_DEPTH = 200
 """Nesting of one index expression or `te` formula."""
 

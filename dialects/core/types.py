@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,11 @@ from xdsl.utils.hints import isa
 
 from .errors import Error
 from .limits import MAX_RANK
+from .sizes import Dim, Size, SizeLike, broadcast, equal, is_unknown, named, require, unknown
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
+Sizes = tuple[SizeLike, ...]
 
 _RUNNABLE: dict[str, Attribute] = {
     "bool": builtin.i1,
@@ -92,20 +94,33 @@ def kind(dtype: str) -> str:
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorSpec:
-    """The type of a tensor. A size of `None` is known only at run time."""
+    """The type of a tensor. A size that is known only at run time is a name, a `Dim` or `None`."""
 
     shape: Shape
+    """Has `None` for each open size."""
     dtype: str
+    sizes: Sizes = field(compare=False)
+    """Has an expression for each open size."""
 
     def __init__(self, shape: Iterable[Any], dtype: Any = "float32") -> None:
-        object.__setattr__(self, "shape", as_shape(shape))
+        is_listed = isinstance(cast(object, shape), Iterable) and not isinstance(shape, str)
+        given: list[Any] | None = list(shape) if is_listed and getattr(shape, "ndim", 1) else None
+        if given is None:
+            raise Error(f"a shape must be a sequence of integers, but got {shape!r}")
+        known = as_shape([None if isinstance(n, Size | Dim | str) else n for n in given])
+        sizes = tuple(map(_open_size, known, given)) if None in known else known
+        object.__setattr__(self, "shape", known)
         object.__setattr__(self, "dtype", dtype_name(dtype))
+        object.__setattr__(self, "sizes", sizes)
 
     @staticmethod
     def from_type(type: Attribute) -> TensorSpec:
         if not isa(type, TensorType):
             raise Error(f"expected a ranked tensor, but got {type}")
-        return _tensor_spec(type.get_shape(), type.element_type)
+        shape = type.get_shape()
+        # Each `?` is a new unknown, so only static types can share their spec.
+        make = _tensor_spec.__wrapped__ if DYNAMIC_INDEX in shape else _tensor_spec
+        return make(shape, type.element_type)
 
     def to_type(self) -> TensorType[Attribute]:
         return _tensor_type(self.shape, self.dtype)
@@ -119,6 +134,11 @@ class TensorSpec:
         """The number of elements, if it is known."""
         return product(self.shape)
 
+    @property
+    def count(self) -> SizeLike:
+        """The number of elements, as an expression if it is open."""
+        return math.prod(self.sizes)
+
     def agrees_with(self, other: TensorSpec) -> bool:
         """Whether one tensor could have both types."""
         return (self.dtype, self.ndim) == (other.dtype, other.ndim) and all(
@@ -129,7 +149,16 @@ class TensorSpec:
         return str(self.to_type())
 
     def __repr__(self) -> str:
-        return f"TensorSpec({self.shape}, {self.dtype!r})"
+        shown = tuple(None if is_unknown(size) else size for size in self.sizes)
+        return f"TensorSpec({shown}, {self.dtype!r})"
+
+
+def _open_size(known: int | None, given: Size | Dim | str | None) -> SizeLike:
+    if known is not None or given is None:
+        return unknown() if known is None else known
+    if isinstance(given, Size):
+        return given
+    return named(Dim(given) if isinstance(given, str) else given)
 
 
 @lru_cache(maxsize=4096)
@@ -178,12 +207,14 @@ def normalize_axes(axes: Iterable[int] | None, rank: int) -> tuple[int, ...]:
     return normalized
 
 
-def same_size(what: str, *sizes: int | None) -> int | None:
+def same_size(what: str, *sizes: SizeLike | None) -> SizeLike:
     """The one value of sizes that must be equal."""
-    known = list(dict.fromkeys(size for size in sizes if size is not None))
-    if len(known) > 1:
-        raise Error(f"{what} must be equal, but are {known[0]} and {known[1]}")
-    return known[0] if known else None
+    distinct = list(dict.fromkeys(size for size in sizes if size is not None)) or [unknown()]
+    for other in distinct[1:]:
+        require(
+            equal(distinct[0], other), f"{what} must be equal, but are {distinct[0]} and {other}"
+        )
+    return next((size for size in distinct if not isinstance(size, Size)), distinct[0])
 
 
 def same_dtype(specs: Sequence[TensorSpec]) -> str:
@@ -203,14 +234,17 @@ def check_kind(spec: TensorSpec, kinds: str, what: str = "the input") -> None:
         raise Error(f"{what} must be {allowed}, but is {spec.dtype}")
 
 
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule. A `?` may turn out to be 1."""
-    result: list[int | None] = []
+def broadcast_shapes(*shapes: Sequence[SizeLike | None]) -> Sizes:
+    """NumPy's rule. An open size may turn out to be 1."""
+    result: list[SizeLike] = []
     for position in range(-max(map(len, shapes), default=0), 0):
-        sizes = {shape[position] for shape in shapes if len(shape) >= -position} - {1}
-        known = sizes - {None}
-        if len(known) > 1:
-            listed = " and ".join(str(shape).replace("None", "?") for shape in shapes)
-            raise Error(f"shapes {listed} do not broadcast")
-        result.append(known.pop() if known else None if sizes else 1)
+        given = (shape[position] for shape in shapes if len(shape) >= -position)
+        sizes = list(dict.fromkeys(unknown() if size is None else size for size in given))
+        result.append(broadcast(*sizes))
+        for size in sizes:
+            if size not in (1, result[-1]):
+                listed = " and ".join(str(tuple(each)).replace("None", "?") for each in shapes)
+                require(
+                    equal(size, 1) | equal(size, result[-1]), f"shapes {listed} do not broadcast"
+                )
     return tuple(result)

@@ -15,9 +15,9 @@ from xdsl.ir.affine import (
     AffineExpr,
 )
 
+from ..core.affine import Affine, Quotient, Symbol
 from ..core.errors import Error
 from ..core.limits import MAX_EXPRESSION_DEPTH, MAX_INDEX_MAP_NODES
-from .affine import Affine, Quotient, Symbol
 
 _QUASI_AFFINE = "an index map may only add indices, and use * // % with integer constants"
 

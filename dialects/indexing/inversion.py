@@ -8,8 +8,8 @@ from math import prod
 
 import numpy as np
 
+from ..core.affine import Affine, Symbol
 from ..core.limits import MAX_TABULATED_INDICES
-from .affine import Affine, Symbol
 from .search import Point, axes_of, axis_of, find_collision, substitute, tabulate
 from .solve import solve
 

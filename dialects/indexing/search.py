@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.affine import Affine, Quotient, Symbol
 from ..core.errors import Error
 from ..core.limits import MAX_ENUMERATED_INDICES
-from .affine import Affine, Quotient, Symbol
 
 Point = dict[int, int]
 """An index on some of the axes."""

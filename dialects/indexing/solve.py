@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import gcd, inf
 
-from .affine import Affine, Atom, Bound, Quotient, Remainder, Symbol
+from ..core.affine import Affine, Atom, Bound, Quotient, Remainder, Symbol
 
 _MAX_DERIVED = 400
 """Equations tried by elimination before giving up."""

@@ -6,6 +6,7 @@ from . import moves as moves
 from . import nn as nn
 from .binary import *
 from .comparisons import *
+from .control import *
 from .creation import *
 from .gathers import *
 from .joining import *

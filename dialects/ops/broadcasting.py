@@ -1,36 +1,27 @@
 """The base of elementwise ops, and broadcasting for formulas."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
+from ..core.sizes import collecting_checks
 from ..core.types import TensorSpec, broadcast_shapes, check_kind, same_dtype
 from ..layout.axes import Axes, elementwise
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
 from ..rules.registry import OpPattern
-from ..te.expr import same_extent
+from ..te.expr import as_extent, as_size, same_extent
 from .base import Arrays, SingleResultOp, Tensors, Types
 from .numerics import widen, widen_array
 
 
 def broadcast_extents(*shapes: Sequence[te.Extent]) -> list[te.Extent]:
-    """The broadcast of `shapes`. A size that is known only at run time may turn out to be 1."""
-    extents: list[te.Extent] = []
-    for position in range(-max(map(len, shapes), default=0), 0):
-        sizes = [shape[position] for shape in shapes if len(shape) >= -position]
-        known = [size for size in sizes if isinstance(size, int) and size != 1]
-        unknown = list(dict.fromkeys(size for size in sizes if not isinstance(size, int)))
-        extents.append(known[0] if known else reduce(_either, unknown) if unknown else 1)
-    return extents
-
-
-def _either(a: te.Expr, b: te.Expr) -> te.Expr:
-    return te.select(a == 1, b, te.select(b == 1, a, te.maximum(a, b)))
+    """The broadcast of `shapes`, which the op's type relation has checked."""
+    with collecting_checks():
+        return list(map(as_extent, broadcast_shapes(*(list(map(as_size, s)) for s in shapes))))
 
 
 def broadcast_indices(
@@ -39,7 +30,8 @@ def broadcast_indices(
     """Where a tensor of `shape` holds the element at `indices` of its broadcast to `extents`."""
     skipped = len(indices) - len(shape)
     return [
-        index if same_extent(size, extent) else te.select(size == 1, 0, index)
+        # A stride of 0 or 1 that is chosen at run time keeps the index affine.
+        index if same_extent(size, extent) else index * te.cast(size != 1, "int64")
         for size, extent, index in zip(shape, extents[skipped:], indices[skipped:])
     ]
 
@@ -77,7 +69,7 @@ class ElementwiseOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         dtype = cls.result_dtype(types, attrs)
-        return TensorSpec(broadcast_shapes(*(spec.shape for spec in types)), dtype)
+        return TensorSpec(broadcast_shapes(*(spec.sizes for spec in types)), dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

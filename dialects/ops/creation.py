@@ -10,10 +10,11 @@ from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike
 from ..core.types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs, typed_number
-from ..rules.builder import Operand, Size, Value, as_value, emit
+from ..rules.builder import Operand, Value, as_value, emit
 from ..rules.properties import dtype_prop, int_prop, number_prop
 from ..rules.registry import OpPattern, blame
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
@@ -106,7 +107,7 @@ class FullOp(FillOp):
     SHAPE_IN_RESULT: ClassVar[bool] = True
 
 
-def full(shape: Sequence[int | Size], fill_value: Operand, dtype: Any = None) -> Value:
+def full(shape: Sequence[SizeLike], fill_value: Operand, dtype: Any = None) -> Value:
     return emit(FullOp, [_fill_operand(FullOp, fill_value, dtype)], shape=shape, dtype=dtype)
 
 
@@ -146,7 +147,7 @@ class OnesOp(FillOp):
     VALUE: ClassVar[int | None] = 1
 
 
-def ones(shape: Sequence[int | Size], dtype: Any = None) -> Value:
+def ones(shape: Sequence[SizeLike], dtype: Any = None) -> Value:
     return emit(OnesOp, [], shape=shape, dtype=dtype)
 
 
@@ -185,7 +186,7 @@ class ZerosOp(FillOp):
     VALUE: ClassVar[int | None] = 0
 
 
-def zeros(shape: Sequence[int | Size], dtype: Any = None) -> Value:
+def zeros(shape: Sequence[SizeLike], dtype: Any = None) -> Value:
     return emit(ZerosOp, [], shape=shape, dtype=dtype)
 
 

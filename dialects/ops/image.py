@@ -11,6 +11,7 @@ from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike, require
 from ..core.types import Array, TensorSpec, check_kind, kind
 from ..indexing import Layout
 from ..layout.axes import Axes, Named
@@ -57,7 +58,7 @@ class _Source:
     Every mode but the crop uses integers, so that rounding cannot move a sample to another pixel.
     """
 
-    def __init__(self, index: te.Scalar, old: te.Extent, new: int, axis: str, attrs: Attrs) -> None:
+    def __init__(self, index: te.Scalar, old: SizeLike, new: int, axis: str, attrs: Attrs) -> None:
         i, self.size = te.cast(index, "int64"), old
         self.is_inside = te.const(True)
         match attrs.coordinate_transformation_mode:
@@ -225,13 +226,13 @@ class Resize2DOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         layout, dtype = layout_of(attrs, "layout", "NCHW"), attrs.out_dtype or types[0].dtype
-        sizes = sizes_in(layout, types[0].shape)
+        sizes = sizes_in(layout, types[0].sizes)
         for name, choices in _CHOICES.items():
             check_choice(attrs, name, choices)
         if attrs.method != _NEAREST:
             check_kind(types[0], "iuf")
-        if 0 in (sizes["H"], sizes["W"]):
-            raise Error(f"an empty image, {types[0]}, has no pixel to sample")
+        for axis in "HW":
+            require(sizes[axis] > 0, f"an empty image, {types[0]}, has no pixel to sample")
         if attrs.coordinate_transformation_mode == _CROP:
             if len(attrs.roi or ()) != 4 or not np.isfinite(attrs.roi).all():
                 raise Error(f"{_CROP} needs 4 finite values in `roi`, but got {attrs.roi}")

@@ -11,12 +11,13 @@ from xdsl.traits import HasCanonicalizationPatternsTrait
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike
 from ..core.types import Array, Shape, TensorSpec, as_shape, normalize_axes
 from ..indexing import IndexMap
 from ..indexing.placement import Placement
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs, typed_number
-from ..rules.builder import Operand, Size, Value, as_value, emit
+from ..rules.builder import Operand, Value, as_value, emit
 from ..rules.properties import ints_prop, number_prop
 from ..rules.registry import blame
 from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
@@ -300,7 +301,7 @@ def layout_transform(
 
 
 def layout_restore(
-    x: Operand, index_map: IndexMap | Callable[..., Any], shape: Sequence[int | Size]
+    x: Operand, index_map: IndexMap | Callable[..., Any], shape: Sequence[SizeLike]
 ) -> Value:
     op = LayoutRestoreOp
     return emit(op, [x], index_map=_as_map(op, index_map, len(shape)), shape=shape)

@@ -7,6 +7,7 @@ from .. import te
 from ..core.types import Shape, TensorSpec, normalize_axis
 from ..layout.axes import Axes, Numbers
 from ..te.expr import as_expr, as_extent
+from ..te.simplify import simplify
 
 _Item = TypeVar("_Item")
 _Other = TypeVar("_Other")
@@ -50,6 +51,14 @@ def ravel(indices: Sequence[te.Expr], shape: Sequence[te.Extent]) -> te.Expr:
 
 def unravel(position: te.Expr, shape: Sequence[te.Extent]) -> list[te.Expr]:
     """The indices at a row-major position."""
+    if not all(isinstance(size, int) for size in shape):
+        # One axis at a time, so that `ravel` of the result cancels term by term.
+        indices: list[te.Expr] = []
+        for size in shape[:0:-1]:
+            outer = simplify(position // te.maximum(size, 1))
+            indices.append(simplify(position - outer * size))
+            position = outer
+        return [position, *indices[::-1]]
     quotients = [position // count(shape[axis + 1 :]) for axis in range(len(shape))]
     return quotients[:1] + [each % size for each, size in zip(quotients[1:], shape[1:])]
 

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import ClassVar, TypeVar, cast
 
 import numpy as np
-from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import Size, SizeLike, equal, left_over, require, symbols_of
 from ..core.types import Array, TensorSpec, as_shape, normalize_axes
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs
-from ..rules.builder import Operand, Size, Value, as_value, combine_sizes, emit
+from ..rules.builder import Operand, Value, as_value, emit
 from ..rules.properties import ints_prop
 from ..rules.registry import OpPattern, blame
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
@@ -61,8 +60,10 @@ class ReshapeOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
         result = TensorSpec(attrs.shape, x.dtype)
-        if not (_can_hold(result, x.size) and _can_hold(x, result.size)):
-            raise Error(f"{x} and {result} differ in their number of elements")
+        problem = f"{x} and {result} differ in their number of elements"
+        if None in (x.size, result.size):
+            problem += f": {x.count} and {result.count}"
+        require(equal(x.count, result.count), problem)
         return result
 
     @classmethod
@@ -78,13 +79,7 @@ class ReshapeOp(SingleResultOp):
         return arrays[0].reshape(attrs.shape)
 
 
-def _can_hold(spec: TensorSpec, elements: int | None) -> bool:
-    if elements is None or spec.size is not None:
-        return elements in (None, spec.size)
-    return elements % math.prod(size or 1 for size in spec.shape) == 0
-
-
-def reshape(x: Operand, shape: Sequence[int | Size]) -> Value:
+def reshape(x: Operand, shape: Sequence[SizeLike]) -> Value:
     with blame(ReshapeOp.name, "builder", reshape):
         x = as_value(x)
         if isinstance(cast(object, shape), list | tuple | np.ndarray):
@@ -92,7 +87,7 @@ def reshape(x: Operand, shape: Sequence[int | Size]) -> Value:
     return emit(ReshapeOp, [x], shape=shape)
 
 
-def _spell_out(x: Value, shape: list[int | Size]) -> list[int | Size]:
+def _spell_out(x: Value, shape: list[SizeLike]) -> list[SizeLike]:
     """Replaces each 0 and -1 in `shape` with the size that it stands for."""
     if None in as_shape([1 if isinstance(size, Size) or size == -1 else size for size in shape]):
         return shape  # for `emit` to refuse
@@ -104,48 +99,12 @@ def _spell_out(x: Value, shape: list[int | Size]) -> list[int | Size]:
     if shape.count(-1) > 1:
         raise Error(f"`shape` may hold only one -1, but is {shape}")
     if -1 in shape:
-        have = [x.size(axis) for axis in range(x.ndim) if axis not in copied]
-        taken = [size for axis, size in enumerate(shape) if axis not in copied and size != -1]
-        if (left := _quotient(have, taken)) is None:
+        have = math.prod(without(x.sizes, copied))
+        taken = math.prod(size for size in without(shape, copied) if size != -1)
+        if taken == 0 or (not symbols_of([have, taken]) and have % taken != 0):
             raise Error(f"no size in place of the -1 in {shape} fits the elements of {x.spec}")
-        sizes[shape.index(-1)] = left
+        sizes[shape.index(-1)] = left_over(have, taken)
     return sizes
-
-
-def _quotient(above: list[int | Size], below: list[int | Size]) -> int | Size | None:
-    """The product of `above` over that of `below`, or `None` if that cannot be whole."""
-    top, bottom = (math.prod(n for n in ns if not isinstance(n, Size)) for ns in (above, below))
-    factors, divisors = ([n for n in ns if isinstance(n, Size)] for ns in (above, below))
-    for each in list(divisors):
-        if same := [factor for factor in factors if _axis_of(factor) == _axis_of(each)]:
-            factors.remove(same[0])
-            divisors.remove(each)
-    if not bottom or (not factors and top % bottom):
-        return None
-    if not top or not (factors or divisors):
-        return int(top // bottom)
-
-    def times(number: int, sizes: list[Size]) -> int | Size:
-        terms: list[int | Size] = [*sizes] if number == 1 and sizes else [*sizes, number]
-        return reduce(partial(combine_sizes, arith.MuliOp), terms)
-
-    common = math.gcd(top, bottom)
-    total = times(int(top // common), factors)
-    if not divisors and bottom == common:
-        return total
-    divisor = times(int(bottom // common), divisors)
-    if divisors:  # one of which may be 0
-        divisor = combine_sizes(arith.MaxSIOp, divisor, 1)
-    return combine_sizes(arith.DivSIOp, total, divisor)
-
-
-def _axis_of(size: Size) -> object:
-    """A key that is equal for sizes read from the same axis of the same tensor."""
-    if isinstance(dim := size.ssa.owner, tensor.DimOp) and isinstance(
-        dim.index.owner, arith.ConstantOp
-    ):
-        return dim.source, dim.index.owner.value
-    return size.ssa
 
 
 @relax_op
@@ -161,7 +120,7 @@ class FlattenOp(SingleResultOp):
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
-        return TensorSpec([types[0].size], types[0].dtype)
+        return TensorSpec([types[0].count], types[0].dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -200,7 +159,7 @@ class ExpandDimsOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
-        return TensorSpec(_inserted(x.shape, cls._added(x.ndim, attrs), 1), x.dtype)
+        return TensorSpec(_inserted(x.sizes, cls._added(x.ndim, attrs), 1), x.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -260,9 +219,10 @@ class SqueezeOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
         for axis in (dropped := cls._dropped(x, attrs)):
-            if x.shape[axis] not in (1, None):
-                raise Error(f"axis {axis} must have size 1, but has {x.shape[axis]}")
-        return TensorSpec(without(x.shape, dropped), x.dtype)
+            require(
+                equal(x.sizes[axis], 1), f"axis {axis} must have size 1, but has {x.sizes[axis]}"
+            )
+        return TensorSpec(without(x.sizes, dropped), x.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -307,9 +267,9 @@ class BroadcastToOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
         result = TensorSpec(attrs.shape, x.dtype)
-        pairs = zip(x.shape[::-1], result.shape[::-1])
-        if x.ndim > result.ndim or any(a not in (1, b) and None not in (a, b) for a, b in pairs):
-            raise Error(f"{x} does not broadcast to {result}")
+        require(x.ndim <= result.ndim, problem := f"{x} does not broadcast to {result}")
+        for own, wanted in zip(x.sizes[::-1], result.sizes[::-1]):
+            require(equal(own, 1) | equal(own, wanted), problem)
         return result
 
     @classmethod
@@ -330,5 +290,5 @@ class BroadcastToOp(SingleResultOp):
         return np.broadcast_to(arrays[0], attrs.shape)
 
 
-def broadcast_to(x: Operand, shape: Sequence[int | Size]) -> Value:
+def broadcast_to(x: Operand, shape: Sequence[SizeLike]) -> Value:
     return emit(BroadcastToOp, [x], shape=shape)

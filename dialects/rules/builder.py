@@ -5,25 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import IndexType, IntegerAttr, LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import IndexType, LocationAttr, TensorType, UnknownLoc, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
+from ..core.affine import Affine, Symbol
 from ..core.constant import ConstantOp
 from ..core.errors import Error
 from ..core.masks import refuse_masked, unmasked_array
+from ..core.polynomials import compute
+from ..core.sizes import Dim, Size, SizeLike, collecting_checks
 from ..core.types import (
     Array,
     Shape,
+    Sizes,
     TensorSpec,
-    as_shape,
     check_runnable,
     dtype_name,
     kind,
@@ -31,7 +34,9 @@ from ..core.types import (
 )
 from . import registry
 from .attributes import Attrs, typed_number
+from .index_ops import IndexWriter, Term
 from .inference import has_shape_in_result, infer, read_properties, to_properties
+from .origins import opaque, origin_of, spec_of, with_origins
 
 
 @dataclass
@@ -40,20 +45,73 @@ class Site:
 
     builder: Builder
     location: LocationAttr
+    parent: Site | None = None
+    """The site of the op whose region this is."""
+    captured: dict[Size, SSAValue] | None = None
+    """In a block that is not yet part of a program, the argument for each size from outside."""
+    _written: dict[Any, Term] = field(default_factory=dict[Any, Term])
+
+    def __post_init__(self) -> None:
+        self._writer = IndexWriter(lambda op: self.insert(op).results[0])
 
     def insert(self, op: Operation) -> Operation:
         op.location = self.location
         return self.builder.insert(op)
+
+    def sees(self, value: object) -> bool:
+        """Whether a value is of this block, or of a region around it."""
+        if not isinstance(value, SSAValue):
+            return False
+        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        block = self.builder.insertion_point.block
+        while block is not None:
+            if block is home or (home and block.parent and block.parent is home.parent):
+                return True
+            block = block.parent_block()
+        return self.parent is not None and self.parent.sees(cast(object, value))
+
+    def index(self, size: SizeLike) -> SSAValue:
+        """A size as an `index` value, which is computed here if it has not been."""
+        return self._writer.index(self._write(size))
+
+    def condition(self, holds: SizeLike) -> SSAValue:
+        """A condition on sizes as an `i1`."""
+        return self._writer.condition(self._write(holds))
+
+    def _write(self, size: SizeLike) -> Term:
+        if not isinstance(size, Size):
+            return size
+        if not any(self.sees(origin_of(each).value) for each in size.symbols):
+            return self._capture(size)
+        return compute(size.affine, self._measure, self._writer.apply, self._written)
+
+    def _measure(self, symbol: Symbol) -> SSAValue:
+        origin = origin_of(symbol)
+        if not self.sees(origin.value):
+            return self._capture(Size(Affine({symbol: 1})))
+        return self._writer.measure(origin, origin.value)
+
+    def _capture(self, size: Size) -> SSAValue:
+        if self.parent:
+            return self.parent._capture(size)
+        if self.captured is None:
+            raise Error(f"the size `{size}` belongs to another trace, or to a branch or loop in it")
+        if size not in self.captured:
+            block = self.builder.insertion_point.block
+            self.captured[size] = block.insert_arg(IndexType(), len(block.args))
+        return self.captured[size]
 
 
 _SITE: ContextVar[Site] = ContextVar("site")
 
 
 @contextmanager
-def building(where: Block | Builder, location: LocationAttr | None = None) -> Generator[Site]:
+def building(
+    where: Block | Builder, location: LocationAttr | None = None, parent: Site | None = None
+) -> Generator[Site]:
     """Makes the `ops` builders insert through a builder, or at the end of a block."""
     builder = Builder(InsertPoint.at_end(where)) if isinstance(where, Block) else where
-    token = _SITE.set(Site(builder, location or UnknownLoc()))
+    token = _SITE.set(Site(builder, location or UnknownLoc(), parent))
     try:
         yield _SITE.get()
     finally:
@@ -75,9 +133,10 @@ class Value:
 
     __array_ufunc__ = None  # makes `array + value` call `__radd__`
 
-    def __init__(self, ssa: SSAValue) -> None:
+    def __init__(self, ssa: SSAValue, spec: TensorSpec | None = None) -> None:
+        """`spec` relates the open sizes to those of other values."""
         self.ssa = ssa
-        self.spec = TensorSpec.from_type(ssa.type)
+        self.spec = spec or spec_of(ssa)
 
     @property
     def shape(self) -> Shape:
@@ -91,18 +150,13 @@ class Value:
     def ndim(self) -> int:
         return self.spec.ndim
 
-    def size(self, axis: int) -> int | Size:
-        """The size of an axis, for the `shape` of another op, even if it is `?`."""
-        axis = normalize_axis(axis, self.ndim)
-        if (known := self.shape[axis]) is not None:
-            return known
-        site = current_site()
-        position = site.insert(arith.ConstantOp(IntegerAttr(axis, IndexType())))
-        return Size(site.insert(tensor.DimOp(self.ssa, position)).results[0])
+    def size(self, axis: int) -> SizeLike:
+        """The size of an axis, as an expression if it is open."""
+        return self.spec.sizes[normalize_axis(axis, self.ndim)]
 
     @property
-    def sizes(self) -> list[int | Size]:
-        return [self.size(axis) for axis in range(self.ndim)]
+    def sizes(self) -> list[SizeLike]:
+        return list(self.spec.sizes)
 
     def astype(self, dtype: Any) -> Value:
         return emit("relax.astype", [self], dtype=dtype)
@@ -138,21 +192,16 @@ class Value:
         return emit("relax.bitwise_not", [self])
 
     def __bool__(self) -> bool:
-        raise Error(f"a traced {self.spec} has no truth value until it runs: use ops.where")
+        raise Error(
+            f"a traced {self.spec} has no truth value until it runs: use ops.where or ops.cond"
+        )
 
     def __repr__(self) -> str:
         return f"Value({self.spec})"
 
 
-@dataclass(frozen=True)
-class Size:
-    """A size that is known at run time: an `index` value."""
-
-    ssa: SSAValue
-
-
-Operand = Value | Array | np.generic | float | Sequence[Any]
-"""A value, or an array or number that becomes a constant."""
+Operand = Value | Array | np.generic | float | Size | Sequence[Any]
+"""A value, an array or number that becomes a constant, or a size that becomes a scalar."""
 
 _DEFAULT_DTYPES = {"f": "float32", "i": "int64", "u": "uint64", "b": "bool"}
 
@@ -160,14 +209,36 @@ _DEFAULT_DTYPES = {"f": "float32", "i": "int64", "u": "uint64", "b": "bool"}
 def as_value(operand: Operand, dtype: str | None = None) -> Value:
     """An operand as a value. Numbers and lists take `dtype`; values and arrays keep their own."""
     if isinstance(operand, Value):
-        home, here = operand.ssa.owner, current_site().builder.insertion_point.block
-        if home.get_toplevel_object() is not here.get_toplevel_object():
-            raise Error(f"{operand} belongs to another trace")
+        if not current_site().sees(operand.ssa):
+            raise Error(f"{operand} belongs to another trace, or to a branch or loop in it")
         return operand
+    if isinstance(operand, Size):
+        value = tensor_of_sizes([operand], ())
+        return value if dtype in (None, value.dtype) else value.astype(dtype)
     if dtype == "bfloat16" and not isinstance(operand, np.ndarray):  # which NumPy lacks
         return emit("relax.astype", [as_value(operand, "float32")], dtype=dtype)
     array = operand if isinstance(operand, np.ndarray) else _literal(operand, dtype)
     return Value(current_site().insert(ConstantOp.of(array)).results[0])
+
+
+def tensor_of_sizes(sizes: Sequence[SizeLike], shape: Sequence[int]) -> Value:
+    """An int64 tensor of `shape` whose elements, in row-major order, are `sizes`."""
+    site = current_site()
+    elements = [site.insert(arith.IndexCastOp(site.index(each), i64)).results[0] for each in sizes]
+    op = tensor.FromElementsOp.create(operands=elements, result_types=[TensorType(i64, shape)])
+    return Value(site.insert(op).results[0])
+
+
+def size_from(value: Value, *position: int, name: str | None = None) -> SizeLike:
+    """An element of an integer tensor, as a size that depends on the data. It may be negative."""
+    site = current_site()
+    wide = value if value.dtype == "int64" else value.astype("int64")
+    # Exporters write the largest int64 for "to the end", to which nothing could be added.
+    wide = emit("relax.maximum", [emit("relax.minimum", [wide, 1 << 61]), -(1 << 61)])
+    element = site.insert(tensor.ExtractOp(wide.ssa, [site.index(i) for i in position], i64))
+    size = site.insert(arith.IndexCastOp(element, IndexType())).results[0]
+    size.name_hint = name
+    return opaque(size)
 
 
 def _literal(operand: Any, dtype: str | None) -> Array:
@@ -206,13 +277,14 @@ def emit_all(
     with registry.blame(entry.name, "builder", emit_all):
         if (op_class := entry.op_class) is None:
             raise Error("has rules, but was never registered or attached")
-        values, sizes = as_values(*operands), list[SSAValue]()
+        values, shape = as_values(*operands), ()
         properties = to_properties(op_class, attrs)
         stored = read_properties(op_class, properties)
         if has_shape_in_result(op_class):
-            shape, sizes = _split_shape(attrs.get("shape"))
-            stored = Attrs(stored, shape=shape)
-        results = infer(entry.name, [value.spec for value in values], stored)
+            stored = Attrs(stored, shape=(shape := _checked_shape(attrs.get("shape"))))
+        with collecting_checks():  # which lowering finds again
+            results = infer(entry.name, [value.spec for value in values], stored)
+        sizes = [current_site().index(size) for size in shape if isinstance(size, Size)]
         created = op_class.create(
             operands=[value.ssa for value in values] + sizes,
             result_types=[spec.to_type() for spec in results],
@@ -224,7 +296,11 @@ def emit_all(
             except VerifyException as error:
                 created.erase()
                 raise Error(str(error)) from error
-        return tuple(Value(result) for result in current_site().insert(created).results)
+        return values_of(current_site().insert(created), results)
+
+
+def values_of(op: Operation, specs: Sequence[TensorSpec]) -> tuple[Value, ...]:
+    return tuple(map(Value, op.results, with_origins(op.results, specs)))
 
 
 def emit(op: str | type[Operation], operands: Sequence[Operand], /, **attrs: Any) -> Value:
@@ -239,26 +315,11 @@ def call(name: str, /, *args: Operand, **attrs: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def _split_shape(shape: Any) -> tuple[Shape, list[SSAValue]]:
+def _checked_shape(shape: Any) -> Sizes:
     refuse_masked(shape, "`shape`")
     if not isinstance(shape, list | tuple | np.ndarray):
         raise Error(f"`shape` must be a list of sizes, but is {shape!r}")
     sizes = list(cast(Sequence[Any], shape))
-    if any(size is None for size in sizes):
+    if any(size is None or isinstance(size, str | Dim) for size in sizes):
         raise Error(f"`shape` needs `value.size(axis)` for each `?`, but is {shape!r}")
-    static = as_shape([None if isinstance(size, Size) else size for size in sizes])
-    return static, [size.ssa for size in sizes if isinstance(size, Size)]
-
-
-def combine_sizes(
-    op: type[arith.SignlessIntegerBinaryOperation], a: int | Size, b: int | Size
-) -> Size:
-    """Emits index arithmetic on two sizes."""
-
-    def index(size: int | Size) -> SSAValue:
-        if isinstance(size, Size):
-            return size.ssa
-        constant = arith.ConstantOp.from_int_and_width(int(size), IndexType())
-        return current_site().insert(constant).results[0]
-
-    return Size(current_site().insert(op(index(a), index(b))).results[0])
+    return TensorSpec(sizes).sizes

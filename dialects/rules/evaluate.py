@@ -1,37 +1,109 @@
-"""Computes ops with NumPy: by their reference, or else through their legalizer."""
+"""Computes ops with NumPy: by their reference, or else through their legalizer.
+
+A scalar is an array of rank 0 here: int64 for an `index`, and bool for an `i1`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects import tensor
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.builtin import IndexType, i1, i64
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.constant import constant_value
 from ..core.dense import to_array
-from ..core.errors import located
+from ..core.errors import Error, located
 from ..core.masks import unmasked_array
-from ..core.types import Array, TensorSpec, check_runnable
+from ..core.types import Array, TensorSpec, check_runnable, normalize_axis
 from ..te.evaluate import evaluate as evaluate_formula
 from ..te.tensor import placeholder
 from . import registry, storage
 from .attributes import Attrs
 from .expand import descend, expand, no_legalizer
 from .formula import FormulaOp
-from .inference import attrs_of, infer
+from .index_ops import is_index_arithmetic, read_index_arithmetic
+from .inference import infer, signature_of
 
 
-def evaluate(op: Operation, arrays: Sequence[Array], chain: Sequence[str] = ()) -> list[Array]:
-    """The results of an op that takes only tensors. They may share memory with `arrays`."""
+def evaluate(op: Operation, arrays: Sequence[Array]) -> list[Array]:
+    """The results of an op. They may share memory with `arrays`."""
     with located(op):
+        return Evaluator().compute(op, arrays)
+
+
+class Evaluator:
+    """Runs what `ops` builds: registered ops, arithmetic on sizes, branches and loops."""
+
+    def __init__(self, chain: Sequence[str] = ()) -> None:
+        self.values: dict[SSAValue, Array] = {}
+        self._chain = chain
+
+    def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
+        """Gives the operands of the block's last op."""
+        self.bind(block.args, arguments)
+        *body, terminator = block.ops
+        for op in body:
+            self.step(op)
+        return [self.values[each] for each in terminator.operands]
+
+    def bind(self, values: Sequence[SSAValue], arrays: Sequence[Array]) -> None:
+        self.values.update(zip(values, arrays, strict=True))
+
+    def step(self, op: Operation) -> None:
+        with located(op):
+            self.bind(op.results, self.compute(op, [self.values[each] for each in op.operands]))
+
+    def compute(self, op: Operation, arrays: Sequence[Array]) -> list[Array]:
         if op.results and (dense := constant_value(op.results[0])) is not None:
             return [to_array(dense)]
-        if isinstance(op, tensor.CastOp):
-            return list(arrays)
-        if isinstance(op, FormulaOp):
-            inputs = [placeholder(TensorSpec(array.shape, array.dtype)) for array in arrays]
-            return evaluate_formula(op.formula.data(*inputs), dict(zip(inputs, arrays)))
-        return evaluate_call(op.name, arrays, attrs_of(op), chain)
+        if is_index_arithmetic(op):
+            size = read_index_arithmetic(op, list(map(int, arrays)))
+            return [np.array(size, "bool" if op.results[0].type == i1 else "int64")]
+        match op:
+            case tensor.CastOp():
+                if not _spec(arrays[0]).agrees_with(TensorSpec.from_type(op.dest.type)):
+                    raise Error(f"{op.name}: {_spec(arrays[0])} is not a {op.dest.type}")
+                return list(arrays)
+            case arith.IndexCastOp() if i64 in (op.input.type, op.result.type):
+                return list(arrays)
+            case tensor.DimOp():
+                shape = arrays[0].shape
+                return [np.array(shape[normalize_axis(int(arrays[1]), len(shape))])]
+            case tensor.ExtractOp() if arrays[0].size:
+                at = (np.clip(i, 0, n - 1) for i, n in zip(arrays[1:], arrays[0].shape))
+                return [np.array(arrays[0][tuple(at)])]
+            case tensor.FromElementsOp():
+                spec = TensorSpec.from_type(op.result.type)
+                return [np.array(arrays, check_runnable(spec.dtype)).reshape(cast(Any, spec.shape))]
+            case scf.IfOp():
+                taken = op.regions[not arrays[0]]
+                return self.run(taken.block, ()) if taken.blocks else []
+            case scf.ForOp():
+                start, stop, step, *carried = arrays
+                if step <= 0:
+                    raise Error(f"{op.name}: its step must be positive, but is {step}")
+                for trip in range(start, stop, step):
+                    carried = self.run(op.body.block, [np.array(trip, start.dtype), *carried])
+                return carried
+            case scf.WhileOp():
+                while (passed := self.run(op.before_region.block, arrays))[0]:
+                    arrays = self.run(op.after_region.block, passed[1:])
+                return passed[1:]
+            case FormulaOp():
+                count = len(op.formula.data.inputs)
+                inputs = [placeholder(_spec(array)) for array in arrays[:count]]
+                outputs = op.formula.data(inputs, list(map(int, arrays[count:])))
+                return evaluate_formula(outputs, dict(zip(inputs, arrays)))
+            case _:
+                pairs = list(zip(op.operand_types, arrays))
+                known = [int(a) if type == IndexType() else _spec(a) for type, a in pairs]
+                tensors = [a for type, a in pairs if type != IndexType()]
+                return evaluate_call(op.name, tensors, signature_of(op, known)[1], self._chain)
+
+
+def _spec(array: Array) -> TensorSpec:
+    return TensorSpec(array.shape, array.dtype)
 
 
 def follows_reference(name: str) -> bool:
@@ -44,15 +116,15 @@ def follows_reference(name: str) -> bool:
 def evaluate_call(
     name: str, arrays: Sequence[Array], attrs: Attrs, chain: Sequence[str] = ()
 ) -> list[Array]:
-    types = [TensorSpec(array.shape, array.dtype) for array in arrays]
+    types = [_spec(array) for array in arrays]
     reference = registry.lookup(name, registry.REFERENCE)
     needs_expanding = not follows_reference(name) or storage.PROPERTY in attrs
     if needs_expanding and (expansion := expand(name, types, attrs)):
-        known: dict[SSAValue, Array] = dict(zip(expansion.block.args, arrays))
+        evaluator = Evaluator(descend(chain, name))
+        evaluator.bind(expansion.block.args, arrays)
         for op in expansion.block.ops:
-            operands = [known[each] for each in op.operands]
-            known.update(zip(op.results, evaluate(op, operands, descend(chain, name))))
-        return [known[result] for result in expansion.results]
+            evaluator.step(op)
+        return [evaluator.values[result] for result in expansion.results]
     if reference is None:
         raise no_legalizer(name)
     specs = infer(name, types, attrs)
@@ -64,5 +136,7 @@ def evaluate_call(
             unmasked_array(a, "a result").astype(d, copy=False)
             for a, d in zip(answers, dtypes, strict=True)
         ]
-        assert [r.shape for r in results] == [s.shape for s in specs], "shapes differ from the type"
+        assert all(map(TensorSpec.agrees_with, map(_spec, results), specs)), (
+            "shapes differ from the type"
+        )
         return results

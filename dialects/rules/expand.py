@@ -1,28 +1,28 @@
 """Runs an op's legalizer, and gives the simpler ops that it answers with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from xdsl.dialects.builtin import IndexType, LocationAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import LocationAttr, TensorType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.hints import isa
 
-from ..core.errors import Error
+from ..core.errors import Error, describe_location
 from ..core.limits import MAX_LEGALIZE_DEPTH
+from ..core.sizes import Check, Origin, Size, SizeLike, collecting_checks, symbols_of
 from ..core.types import TensorSpec
 from ..te.expr import Tensor
 from . import registry, storage
+from .analysis import SizeAnalysis
 from .attributes import Attrs, typed_number
-from .builder import Size, Value, as_value, building, emit, emit_all
+from .builder import Site, Value, as_value, building, emit, emit_all
 from .formula import BlockBuilder
-from .inference import (
-    attrs_of,
-    has_shape_in_result,
-    infer,
-    specs_of,
-    split_storage,
-    tensor_operands,
-)
+from .inference import Known, infer, signature_of, specs_of, split_storage, tensor_operands
+from .origins import with_origins
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,67 @@ class OpCall:
 
 @dataclass(frozen=True)
 class Expansion:
-    """Ops that compute what one op does. The block's arguments stand for its operands."""
+    """Ops that compute what one op does."""
 
     block: Block
+    """Its arguments stand for the op's tensor operands, and then for `sizes`."""
+    sizes: tuple[Size, ...]
     results: tuple[SSAValue, ...]
+    checks: tuple[Check, ...]
+    """What must hold before the ops run."""
 
 
-def expand_op(op: Operation) -> Expansion | None:
-    expansion = expand(op.name, specs_of(tensor_operands(op)), attrs_of(op), op.location)
+def expand_op(op: Operation, operands: Sequence[Known]) -> Expansion | None:
+    """`operands` are what is known of each, which may be more than its type says."""
+    expansion = expand(op.name, *signature_of(op, operands), op.location)
     if expansion:  # An attached op may have no type relation.
         with registry.blame(op.name, "legalizer", expand_op):
             _check_results(specs_of(expansion.results), specs_of(op.results), "it is declared as")
     return expansion
+
+
+def expand_in_place(
+    op: Operation,
+    analysis: SizeAnalysis,
+    rewriter: PatternRewriter,
+    check: Callable[[Sequence[Check]], None] | None,
+) -> list[Operation] | None:
+    """Replaces `op` by one step of legalization, after passing `check` what that relies on."""
+    if (expansion := expand_op(op, analysis.operands(op))) is None:
+        return None
+    simpler, rewriter.insertion_point = list(expansion.block.ops), InsertPoint.before(op)
+    if check:
+        check(expansion.checks)
+    with building(rewriter, op.location) as site:
+        arguments = [*tensor_operands(op), *map(site.index, expansion.sizes)]
+    count = len(arguments) - len(expansion.sizes)
+    analysis.bind(arguments[count:], expansion.sizes)
+    arguments = [_cast(v, a.type, op, rewriter) for v, a in zip(arguments, expansion.block.args)]
+    given = dict[SSAValue, SSAValue](zip(expansion.block.args, arguments))
+    results = [given.get(each, each) for each in expansion.results]
+    rewriter.inline_block(expansion.block, InsertPoint.before(op), arguments)
+    replace_op(op, results, rewriter)
+    return simpler
+
+
+def replace_op(op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> None:
+    """Gives the ops that define `values` the attributes of `op`, and its users their types."""
+    for value in values:
+        if isinstance(value.owner, Operation) and value not in op.operands:
+            value.owner.attributes.update(op.attributes)
+    rewriter.replace(
+        op, (), [_cast(v, type, op, rewriter) for v, type in zip(values, op.result_types)]
+    )
+
+
+def _cast(
+    value: SSAValue, type: Attribute, before: Operation, rewriter: PatternRewriter
+) -> SSAValue:
+    if value.type == type or not isa(type, TensorType):
+        return value
+    converted = tensor.CastOp(value, type)
+    converted.location = before.location
+    return rewriter.insert(converted, InsertPoint.before(before)).dest
 
 
 def expand(
@@ -57,14 +106,17 @@ def expand(
     entry = registry.find(name)
     if entry is None or (legalizer := entry.get_attr(registry.LEGALIZER)) is None:
         return None
-    expected = infer(name, types, attrs) if entry.type_relation else None
     block = Block(arg_types=[spec.to_type() for spec in types])
-    values = tuple(Value(argument) for argument in block.args)
-    if has_shape_in_result(entry.op_class):
-        sizes = [_new_size(block) if size is None else size for size in attrs.shape]
-        attrs = Attrs(attrs, shape=tuple(sizes))
-    call = OpCall(entry, values, attrs)
-    with building(block, location), registry.blame(name, "legalizer", legalizer):
+    values = tuple(map(Value, block.args, with_origins(block.args, types)))
+    with collecting_checks() as checks:
+        expected = infer(name, [v.spec for v in values], attrs) if entry.type_relation else None
+    call, captured = OpCall(entry, values, attrs), dict[Size, SSAValue]()
+    with (
+        building(block, location) as site,
+        registry.blame(name, "legalizer", legalizer),
+        collecting_checks() as own_checks,
+    ):
+        site.captured = captured
         is_stored = storage.PROPERTY in attrs
         bb = BlockBuilder(
             is_built_in=legalizer == getattr(entry.op_class, "legalize", None)
@@ -79,17 +131,22 @@ def expand(
         results = [as_value(each) for each in (cast(Any, answer) if several else [answer])]
         if expected is not None:
             _check_results([value.spec for value in results], expected, "its type relation says")
-    return Expansion(block, tuple(value.ssa for value in results))
+    where = describe_location(site.location)
+    # A check on a size that the expansion itself finds cannot be made before it.
+    early = (c for c in (*checks, *own_checks) if _is_known_before(c.condition, site))
+    named = tuple(check.by(name, where) for check in early)
+    return Expansion(block, tuple(captured), tuple(value.ssa for value in results), named)
+
+
+def _is_known_before(size: SizeLike, site: Site) -> bool:
+    keys = (each.key for each in symbols_of([size]))
+    return all(isinstance(key, Origin) and not site.sees(key.value) for key in keys)
 
 
 def _check_results(given: Sequence[TensorSpec], expected: Sequence[TensorSpec], why: str) -> None:
     if len(given) != len(expected) or not all(map(TensorSpec.agrees_with, given, expected)):
         gave, should = (", ".join(map(str, each)) for each in (given, expected))
         raise Error(f"its legalizer gives {gave}, but {why} {should}")
-
-
-def _new_size(block: Block) -> Size:
-    return Size(block.insert_arg(IndexType(), len(block.args)))
 
 
 def _as_written(call: OpCall) -> list[Value]:

@@ -18,12 +18,14 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
+from ..core.affine import Affine
 from ..core.errors import Error
+from ..core.sizes import Size
 from ..te.bounds import keep_in_bounds
-from ..te.expr import SizeVar, Tensor
+from ..te.expr import Tensor, from_size
 from ..te.tensor import Formula, placeholder, schedule
 from .attributes import Attrs
-from .builder import Size, Value, as_value, current_site
+from .builder import Value, as_value, current_site, values_of
 
 
 @irdl_attr_definition
@@ -41,7 +43,10 @@ class FormulaAttr(Data[Formula]):
 
 @irdl_op_definition
 class FormulaOp(IRDLOperation):
-    """A `te` formula applied to values. No pass leaves one behind."""
+    """A `te` formula applied to tensors, and to an `index` for each of its symbols.
+
+    No pass leaves one behind.
+    """
 
     name = "relax.call_te"
     inputs = var_operand_def()
@@ -59,14 +64,14 @@ class BlockBuilder:
 
     def call_te(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls `func` with `te` tensors in place of values, and gives values for its results."""
-        inputs: dict[SSAValue, Tensor | SizeVar] = {}
+        inputs: dict[SSAValue, Tensor] = {}
 
         def convert(argument: Any) -> Any:
             match argument:
                 case Value():
                     return inputs.setdefault(argument.ssa, placeholder(argument.spec))
                 case Size():
-                    return inputs.setdefault(argument.ssa, SizeVar())
+                    return from_size(argument)
                 case Attrs():
                     return Attrs({name: convert(each) for name, each in argument.items()})
                 case list() | tuple():
@@ -83,12 +88,13 @@ class BlockBuilder:
         outputs = checked_outputs(answer, list(inputs.values()))
         if not self._is_built_in:
             outputs = keep_in_bounds(outputs)
+        formula, site = Formula(tuple(inputs.values()), outputs), current_site()
         op = FormulaOp.create(
-            operands=list(inputs),
+            operands=[*inputs, *(site.index(Size(Affine({s: 1}))) for s in formula.symbols)],
             result_types=[output.spec.to_type() for output in outputs],
-            properties={"formula": FormulaAttr(Formula(tuple(inputs.values()), outputs))},
+            properties={"formula": FormulaAttr(formula)},
         )
-        results = tuple(Value(result) for result in current_site().insert(op).results)
+        results = values_of(site.insert(op), [output.spec for output in outputs])
         return results[0] if isinstance(answer, Tensor) else results
 
     def emit(self, value: Any) -> Any:
@@ -96,7 +102,7 @@ class BlockBuilder:
         return value
 
 
-def checked_outputs(answer: Any, inputs: Sequence[Tensor | SizeVar]) -> tuple[Tensor, ...]:
+def checked_outputs(answer: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """What a formula gave, which must be tensors computed from `inputs`."""
     tensors = tuple(cast(Any, answer)) if isinstance(answer, list | tuple) else (answer,)
     if not all(isinstance(each, Tensor) for each in tensors):

@@ -8,10 +8,14 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
 
 from ..core.errors import Error, VerifyError, brief, describe_location
+from ..core.sizes import Size, SizeLike, require, unknown
 from ..core.types import TensorSpec
 from . import registry, storage
 from .attributes import Attrs, to_attribute, to_python
 from .properties import fit
+
+Known = TensorSpec | SizeLike
+"""What is known of a value before it runs: a tensor's type and sizes, or an index's value."""
 
 
 def has_shape_in_result(op_class: type[Operation] | None) -> bool:
@@ -51,6 +55,19 @@ def attrs_of(op: Operation) -> Attrs:
     return Attrs(attrs, shape=shape)
 
 
+def signature_of(op: Operation, operands: Sequence[Known]) -> tuple[list[TensorSpec], Attrs]:
+    """What rules see of an op, given what is known of each operand."""
+    attrs = attrs_of(op)
+    if has_shape_in_result(type(op)):
+        given = (each for each in operands if not isinstance(each, TensorSpec))
+        attrs = Attrs(attrs, shape=tuple(next(given) if n is None else n for n in attrs.shape))
+    return [each for each in operands if isinstance(each, TensorSpec)], attrs
+
+
+def infer_op(op: Operation, operands: Sequence[Known]) -> list[TensorSpec]:
+    return infer(op.name, *signature_of(op, operands))
+
+
 def to_properties(op_class: type[IRDLOperation], attrs: Mapping[str, Any]) -> dict[str, Attribute]:
     """The inverse of `attrs_of`."""
     properties = convert_attrs(op_class, attrs)
@@ -87,8 +104,13 @@ def split_storage(attrs: Attrs, inputs: int) -> tuple[Attrs, storage.Storage, st
 
 
 def infer(name: str, types: Sequence[TensorSpec], attrs: Attrs) -> list[TensorSpec]:
-    """The result types of an op, or an `Error` that names it."""
+    """The result types of an op, or an `Error` that names it.
+
+    What cannot be proven of open sizes goes to `sizes.require`.
+    """
     op = registry.get(name)
+    if has_shape_in_result(op.op_class) and None in attrs.shape:
+        attrs = Attrs(attrs, shape=tuple(unknown() if n is None else n for n in attrs.shape))
     with registry.blame(op.name, "type relation", op.type_relation):
         if op.type_relation is None:
             raise Error("has no type relation: give it one with add_type_rel")
@@ -109,6 +131,9 @@ def infer(name: str, types: Sequence[TensorSpec], attrs: Attrs) -> list[TensorSp
         )
         if not all(isinstance(each, TensorSpec) for each in results):
             raise Error(f"its type relation must give TensorSpecs or None, but gave {answer!r:.80}")
+        for size in (size for spec in results for size in spec.sizes if isinstance(size, Size)):
+            if not any(size in spec.sizes for spec in types):
+                require(size >= 0, f"a size must not be negative, but is {size}")
         return results
 
 

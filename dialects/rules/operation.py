@@ -13,6 +13,7 @@ from xdsl.traits import EffectInstance, MemoryEffect
 from ..core.constant import constant_value
 from ..core.dense import keep_attributes_exact, make_exact
 from . import registry, syntax
+from .analysis import verify_sizes
 from .inference import verify_types
 
 
@@ -41,6 +42,7 @@ class RegisteredOp(IRDLOperation):
 
     def verify_(self) -> None:
         verify_types(self)
+        verify_sizes(self)
 
     def print(self, printer: Printer) -> None:
         syntax.print_op(self, printer)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xdsl.irdl import IRDLOperation
 
 from ..core.errors import Error
-from ..core.types import TensorSpec, broadcast_shapes, same_dtype
+from ..core.types import TensorSpec, broadcast_shapes, same_dtype, same_size
 from .attributes import Attrs
 
 DEFAULT_LEVEL = 10
@@ -56,17 +56,18 @@ def _identity(types: Sequence[TensorSpec], attrs: Attrs) -> TensorSpec:
     for spec in types:
         if not spec.agrees_with(types[0]):
             raise Error(f"operands must have one type, but have {types[0]} and {spec}")
-    return types[0]
+    axes = enumerate(zip(*(spec.sizes for spec in types)))
+    return TensorSpec([same_size(f"the sizes of axis {a}", *n) for a, n in axes], types[0].dtype)
 
 
 def _broadcast(types: Sequence[TensorSpec], attrs: Attrs) -> TensorSpec:
     if not types:
         raise Error("the Broadcast relation needs an operand")
-    return TensorSpec(broadcast_shapes(*(spec.shape for spec in types)), same_dtype(types))
+    return TensorSpec(broadcast_shapes(*(spec.sizes for spec in types)), same_dtype(types))
 
 
 def _broadcast_comparison(types: Sequence[TensorSpec], attrs: Attrs) -> TensorSpec:
-    return TensorSpec(_broadcast(types, attrs).shape, "bool")
+    return TensorSpec(_broadcast(types, attrs).sizes, "bool")
 
 
 _RELATIONS: dict[str, TypeRelation] = {

@@ -55,7 +55,7 @@ def as_written(spec: TensorSpec, stored: Stored | None) -> TensorSpec:
     if not as_stored(written, stored).agrees_with(spec):
         raise Error(f"`{PROPERTY}` stores {written} as {as_stored(written, stored)}, not {spec}")
     sizes = enumerate(stored.shape)
-    shape = [spec.shape[plain_axis(stored, axis)] if n is None else n for axis, n in sizes]
+    shape = [spec.sizes[plain_axis(stored, axis)] if n is None else n for axis, n in sizes]
     return TensorSpec(shape, spec.dtype)
 
 

@@ -24,6 +24,7 @@ from ..core.constant import ConstantOp
 from ..core.errors import Error, VerifyError, describe_location
 from ..rules.operation import RegisteredOp
 from . import registry, storage
+from .analysis import verify_sizes
 from .formula import FormulaOp
 from .inference import verify_types
 
@@ -53,6 +54,7 @@ def _verify_user_op(op: UserOp) -> None:
     if not isinstance(op.properties.get(storage.PROPERTY, ArrayAttr([])), ArrayAttr):
         raise VerifyError(f"{op.name}: `{storage.PROPERTY}` is reserved for layout planning", where)
     verify_types(op)
+    verify_sizes(op)
 
 
 def register(op_name: str, describe: str = "") -> None:

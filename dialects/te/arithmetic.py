@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import Error
+from ..core.sizes import Size
 from ..core.types import check_runnable
 from .expr import OPERATORS, Const, Expr, Scalar, Var, as_expr, call, const, fold_results
 from .primitives import integer_range, is_float
@@ -18,7 +19,7 @@ from .primitives import integer_range, is_float
 def cast(value: Scalar, dtype: Any) -> Expr:
     """`value` as another dtype."""
     target = check_runnable(dtype)
-    if not isinstance(value, Expr) and is_float(target):
+    if not isinstance(value, Expr | Size) and is_float(target):
         return const(value, target)
     x = const(value, "float64") if isinstance(value, float) else as_expr(value)
     if x.dtype == target:

@@ -6,14 +6,15 @@ refused. Any other, such as one read from a tensor, is clamped.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
+from ..core.affine import Affine
 from ..core.errors import Error
-from ..indexing.affine import Affine
+from ..core.polynomials import Applied, is_nonnegative, operands_of
 from . import arithmetic
 from .evaluate import evaluate_on_grid
 from .expr import (
@@ -24,6 +25,7 @@ from .expr import (
     Extent,
     FoldResult,
     Load,
+    OpenSize,
     Scalar,
     Tensor,
     Var,
@@ -54,10 +56,7 @@ def clamp(index: Scalar, low: Scalar, high: Scalar) -> Expr:
 
 def clamp_index(index: Scalar, size: Extent) -> Expr:
     """The nearest index into an axis of that size."""
-    bounds = to_affine(as_expr(index))
-    if isinstance(size, int) and bounds.low >= 0 and bounds.high < size:
-        return as_expr(index)
-    return clamp(index, 0, size - 1)
+    return as_expr(index) if is_inside(as_expr(index), size) else clamp(index, 0, size - 1)
 
 
 def keep_in_bounds(outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -79,6 +78,8 @@ def _confine(tensor: Tensor) -> Tensor:
         raise Error("a formula must be made of te.compute stages")
     if loads(as_expr(size) for size in tensor.shape):
         raise Error("the shape of a te.compute must not depend on the values in a tensor")
+    if any(as_expr(size).operands for size in tensor.shape):
+        raise Error(f"the shape {tensor.shape} must be made of integer arithmetic on sizes")
     body = stage.body if _is_empty(stage.axes) else _Checker().visit(stage.body, _Guards())
     return tensor if body is stage.body else define(stage.axes, body, tensor.name)
 
@@ -140,14 +141,29 @@ class _Checker:
         return call(node.primitive, *map(self.visit, node.operands, contexts), dtype=node.dtype)
 
     def _load(self, node: Load, guards: _Guards) -> Expr:
-        indices, has_elements = [self.visit(each, guards) for each in node.operands], const(True)
-        for axis, size in enumerate(map(as_expr, node.tensor.shape)):
-            if not _is_in_range(node, axis, guards):
-                indices[axis] = clamp(indices[axis], 0, size - 1)
-                has_elements &= size > 0
-        return arithmetic.if_then_else(
-            has_elements, load(node.tensor, indices), const(0, node.dtype)
-        )
+        indices = [self.visit(each, guards) for each in node.operands]
+        return confined_load(node.tensor, indices, lambda axis: _is_in_range(node, axis, guards))
+
+
+def is_inside(index: Expr, size: Extent) -> bool:
+    """Whether an index is proven to be in range, whatever conditions it is read under."""
+    return all(map(is_nonnegative, _margins(index, size)))
+
+
+def _margins(index: Expr, size: Extent) -> tuple[Affine, Affine]:
+    return to_affine(index), to_affine(as_expr(size)) - 1 - to_affine(index)
+
+
+def confined_load(
+    tensor: Tensor, indices: Sequence[Expr], is_proven: Callable[[int], bool] | None = None
+) -> Expr:
+    """The nearest element of a tensor, or 0 if it has none. `is_proven` takes an axis."""
+    confined, has_elements = list(indices), const(True)
+    for axis, (index, size) in enumerate(zip(indices, tensor.shape, strict=True)):
+        if not (is_proven(axis) if is_proven else is_inside(index, size)):
+            confined[axis] = clamp_index(index, size)
+            has_elements &= as_expr(size) > 0
+    return arithmetic.if_then_else(has_elements, load(tensor, confined), const(0, tensor.dtype))
 
 
 def _is_in_range(node: Load, axis: int, guards: _Guards) -> bool:
@@ -157,8 +173,8 @@ def _is_in_range(node: Load, axis: int, guards: _Guards) -> bool:
     for each in index.free.union(*(condition.free for condition in guards.conditions)):
         if each.is_loop and isinstance(each.extent, Expr):
             facts.append(to_affine(each.extent) - 1 - symbol_of(each))
-    margins = to_affine(index), to_affine(size) - 1 - to_affine(index)
-    if all(_follows(margin, facts, _MOST_FACTS_PER_PROOF) for margin in margins):
+    margins = _margins(index, size)
+    if all(is_nonnegative(m) or _follows(m, facts, _MOST_FACTS_PER_PROOF) for m in margins):
         return True
     outside, is_exhaustive = _search(index, size, guards)
     if outside is not None and guards.is_complete:
@@ -171,6 +187,10 @@ def _is_in_range(node: Load, axis: int, guards: _Guards) -> bool:
 
 def _facts(condition: Expr, is_true: bool) -> Iterator[Affine]:
     """Expressions that are not negative, given that a condition is true, or that it is false."""
+    if isinstance(condition, OpenSize):
+        for part in operands_of("min" if is_true else "max", condition.size.affine):
+            if isinstance(test := part.atom, Applied) and test.function == "nonnegative":
+                yield test.operands[0] if is_true else -test.operands[0] - 1
     if not isinstance(condition, Call):
         return
     a, b = condition.operands[0], condition.operands[-1]
@@ -204,7 +224,7 @@ def _follows(margin: Affine, facts: Sequence[Affine], depth: int) -> bool:
 
 def _is_arithmetic(node: Expr) -> bool:
     """Whether an expression depends on nothing but loops of known length."""
-    return not any(isinstance(each, Load | FoldResult) for each in walk([node])) and all(
+    return not any(isinstance(each, Load | FoldResult | OpenSize) for each in walk([node])) and all(
         each.is_loop and isinstance(each.extent, int) for each in node.free
     )
 
@@ -232,15 +252,16 @@ def _outside_at_any_size(index: Expr, size: Expr) -> Expr | None:
     """An affine index at a corner of its loops, if that is out of range whatever the `?` are."""
     affine = to_affine(index)
     nodes = [node_of(symbol) for symbol in affine.symbols()]
-    if len(nodes) != len(affine.terms) or not all(isinstance(each, Var) for each in nodes):
+    if len(nodes) != len(affine.terms) or any(each.operands for each in nodes):
         return None
     for sign in (1, -1):
         corner = Affine(constant=affine.constant)
-        for variable, (atom, weight) in zip(cast(list[Var], nodes), affine.terms.items()):
-            if not variable.is_loop or atom not in symbol_of(variable).terms:
+        for variable, (atom, weight) in zip(nodes, affine.terms.items()):
+            is_loop = isinstance(variable, Var) and variable.is_loop
+            if not is_loop or atom not in symbol_of(variable).terms:
                 corner += Affine({atom: weight})
             elif weight * sign > 0:
-                corner += (to_affine(as_expr(variable.extent)) - 1) * weight
+                corner += (to_affine(as_expr(cast(Var, variable).extent)) - 1) * weight
         if corner.high < 0 or (corner - to_affine(size)).low >= 0:
             return from_affine(corner)
     return None

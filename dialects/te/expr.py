@@ -9,22 +9,28 @@ Integer expressions know an interval, `low` to `high`, that holds their value.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 from xdsl.ir import Operation
 
+from ..core import sizes
 from ..core.errors import Error
 from ..core.limits import MAX_EXPRESSION_DEPTH
 from ..core.masks import refuse_masked
+from ..core.sizes import Size, SizeLike
 from ..core.types import TensorSpec, check_runnable
 from . import primitives
 from .primitives import COMPARISONS, integer_range, is_float
 
 INDEX = "int64"
+_LARGEST_POSITION = 1 << 62
+_MOST_POSITIONAL_REACH = 1 << 32
 OPERATORS: dict[str, Callable[[Any, Any], Expr]] = {}
 """What Python's operators build, by name. `arithmetic` defines them on top of these nodes."""
 
@@ -47,6 +53,8 @@ class Expr:
         self.operands = operands
         self.free: frozenset[Var] = frozenset[Var]().union(*(each.free for each in operands))
         """The variables that the value depends on."""
+        self.is_open: bool = any(each.is_open for each in operands)
+        """Whether it has a size, or a loop's extent, that is known only at run time."""
         self.depth: int = 1 + max((each.depth for each in operands), default=0)
         self.low, self.high = (0, 0) if is_float(dtype) else integer_range(dtype)
         if self.depth > MAX_EXPRESSION_DEPTH:
@@ -82,6 +90,11 @@ class Expr:
         low, high = (-1, -1) if is_float(self.dtype) else integer_range(self.dtype)
         return self ^ const(-1 if low else high, self.dtype)
 
+    @property
+    def reach(self) -> int:
+        """How far from 0 an integer can be when every open size is 1."""
+        return max(-self.low, self.high)
+
     def astype(self, dtype: Any) -> Expr:
         return OPERATORS["cast"](self, dtype)
 
@@ -93,7 +106,7 @@ class Expr:
 
 
 Number = bool | int | float | np.number[Any] | np.bool_
-Scalar = Expr | Number
+Scalar = Expr | Number | Size
 Extent = int | Expr
 """The size of an axis. An expression is over sizes that are known at run time."""
 
@@ -122,6 +135,11 @@ class Var(Expr):
         self.free = frozenset((self,))
         if extent is not None:
             self.low, self.high = 0, max(as_expr(extent).high - 1, 0)
+            self.is_open = as_expr(extent).is_open
+
+    @property
+    def reach(self) -> int:
+        return as_expr(self.extent).reach if self.is_open and self.is_loop else super().reach
 
     @property
     def is_loop(self) -> bool:
@@ -136,12 +154,25 @@ class Var(Expr):
         return self.name
 
 
-class SizeVar(Var):
-    """The size of a `?` axis."""
+class OpenSize(Expr):
+    """A size that is known only at run time, or as a bool, a condition on such sizes.
 
-    def __init__(self, name: str = "n") -> None:
-        super().__init__(name)
-        self.low, self.high = 0, 1 << 48
+    Arithmetic on these and on constants gives another one, so no loop ever computes a size.
+    """
+
+    def __init__(self, size: Size, dtype: str) -> None:
+        super().__init__(dtype)
+        self.size = size
+        self.is_open = True
+        self.low = int(max(size.affine.low, -_LARGEST_POSITION, self.low))
+        self.high = int(min(size.affine.high, _LARGEST_POSITION, self.high))
+
+    @property
+    def reach(self) -> int:
+        return sum(map(abs, self.size.affine.terms.values())) + abs(self.size.affine.constant)
+
+    def __repr__(self) -> str:
+        return str(self.size)
 
 
 class Load(Expr):
@@ -164,6 +195,28 @@ class Call(Expr):
         interval = None if is_float(dtype) else _interval(primitive, operands)
         if interval and self.low <= interval[0] and interval[1] <= self.high:  # else it may wrap
             self.low, self.high = interval
+        elif interval and self.is_open and dtype == INDEX and self.reach < _MOST_POSITIONAL_REACH:
+            # Open sizes are never all at their limit, so a position in a tensor does not wrap.
+            self.low = max(interval[0], -_LARGEST_POSITION)
+            self.high = min(interval[1], _LARGEST_POSITION)
+
+    @cached_property
+    def reach(self) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        reaches = [each.reach for each in self.operands] if self.is_open else []
+        match self.primitive if reaches else None:
+            case "add" | "sub" | "max" | "min" | "select" | "if":
+                found = sum(reaches)
+            case "mul":
+                found = math.prod(reaches)
+            case "floordiv" | "div" | "mod" | "rem":
+                found = reaches[self.primitive in ("mod", "rem")]
+            case _:
+                return super().reach
+        return min(found, super().reach)
+
+    @property
+    def may_wrap(self) -> bool:
+        return (self.low, self.high) == integer_range(self.dtype)
 
     def __repr__(self) -> str:
         return f"{self.primitive}({', '.join(map(repr, self.operands))})"
@@ -208,6 +261,7 @@ class FoldResult(Expr):
         super().__init__(fold.inits[index].dtype, fold.inits + fold.steps)
         self.fold = fold
         self.index = index
+        self.is_open |= any(axis.is_open for axis in fold.axes)
         inside = frozenset[Var]().union(*(step.free for step in fold.steps))
         self.free = inside.difference(fold.axes, fold.accumulators).union(
             *(init.free for init in fold.inits), *(as_expr(axis.extent).free for axis in fold.axes)
@@ -221,9 +275,13 @@ class Tensor:
     """A tensor in a formula: an input, or with a `stage`, the result of one."""
 
     def __init__(
-        self, shape: Iterable[Extent], dtype: str, name: str = "input", stage: Stage | None = None
+        self,
+        shape: Iterable[Extent | Size],
+        dtype: str,
+        name: str = "input",
+        stage: Stage | None = None,
     ) -> None:
-        self.shape = tuple(shape)
+        self.shape = tuple(as_extent(n) if isinstance(n, Size) else n for n in shape)
         self.dtype = check_runnable(dtype)
         self.name = name
         self.stage = stage
@@ -236,7 +294,7 @@ class Tensor:
 
     @property
     def spec(self) -> TensorSpec:
-        return TensorSpec([n if isinstance(n, int) else None for n in self.shape], self.dtype)
+        return TensorSpec(map(as_size, self.shape), self.dtype)
 
     def __getitem__(self, indices: Scalar | Sequence[Scalar]) -> Expr:
         return self(*indices) if isinstance(indices, Sequence) else self(indices)
@@ -347,9 +405,26 @@ def const(value: Number, dtype: Any = None) -> Const:
 def as_expr(value: Scalar) -> Expr:
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Size):
+        return from_size(value)
     if not isinstance(cast(object, value), int | float | np.number | np.bool_):
         raise Error(f"a formula works on scalars, but got a {type(value).__name__}")
     return const(value)
+
+
+def from_size(size: SizeLike, dtype: str = INDEX) -> Expr:
+    if not isinstance(size, Size):
+        return const(size, dtype)
+    return _interned((OpenSize, dtype, size.affine), lambda: OpenSize(size, dtype))
+
+
+def as_size(value: Scalar) -> SizeLike | None:
+    """The size, or condition on sizes, that an expression is; `None` if it is anything else."""
+    if isinstance(value, int | Size):
+        return value
+    if isinstance(value, Const) and value.dtype in (INDEX, "bool"):
+        return int(value.value)
+    return value.size if isinstance(value, OpenSize) else None
 
 
 def same_extent(a: Extent, b: Extent) -> bool:
@@ -392,7 +467,41 @@ def call(primitive: str, *operands: Expr, dtype: str | None = None) -> Expr:
     if (shortcut := _shortcut(primitive, operands, result)) is not None:
         return shortcut
     key = (Call, primitive, result, *map(id, operands))
-    return _interned(key, lambda: Call(primitive, operands, result))
+    node = _interned(key, lambda: Call(primitive, operands, result))
+    size = _on_sizes(node) if node.is_open and not node.free else None
+    return node if size is None else from_size(size, result)
+
+
+_ON_SIZES: dict[str, Callable[..., SizeLike]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod")},
+    "div": sizes.truncating_divide,
+    "rem": sizes.truncating_remainder,
+    "max": sizes.maximum,
+    "min": sizes.minimum,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": sizes.equal,
+    "ne": sizes.differs,
+    "select": sizes.select,
+    "if": sizes.select,
+}
+_ON_CONDITIONS = _ON_SIZES | {"and": sizes.minimum, "or": sizes.maximum, "xor": _ON_SIZES["ne"]}
+
+
+def _on_sizes(node: Call) -> SizeLike | None:
+    """The value of a primitive whose operands are all sizes."""
+    operands: list[Any] = [as_size(each) for each in node.operands]
+    primitive = node.primitive
+    if node.dtype not in (INDEX, "bool") or any(each is None for each in operands):
+        return None
+    if primitive in ("add", "sub", "mul") and node.may_wrap:
+        return None
+    if primitive == "cast":
+        return operands[0]
+    if primitive in ("shl", "shr") and isinstance(bits := operands[1], int) and bits < 32:
+        return _ON_SIZES["mul" if primitive == "shl" else "floordiv"](operands[0], 1 << bits)
+    function = (_ON_CONDITIONS if node.dtype == "bool" else _ON_SIZES).get(primitive)
+    return function(*operands) if function else None
 
 
 def _shortcut(primitive: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:

@@ -1,11 +1,12 @@
 """Reductions, and other loops that carry scalars."""
 
+import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from ..core.errors import Error
 from .arithmetic import add, cast, if_then_else, maximum, minimum, multiply, select
-from .expr import INDEX, Expr, Fold, Scalar, SizeVar, Var, as_expr, as_extent, const, fold_results
+from .expr import INDEX, Expr, Fold, Scalar, Var, as_expr, as_extent, const, fold_results
 from .functions import max_value, min_value
 from .rewrite import Rewriter
 from .simplify import simplify, to_affine
@@ -20,7 +21,12 @@ class ReduceAxis(Var):
     def __init__(self, start: Expr, stop: Expr, name: str) -> None:
         super().__init__(name)
         self.start, self.stop = start, stop
+        self.is_open = start.is_open or stop.is_open
         self.low, self.high = start.low, start.low if stop.high <= start.low else stop.high - 1
+
+    @property
+    def reach(self) -> int:
+        return builtins.max(self.start.reach, self.stop.reach)
 
 
 ReduceAxes = Expr | Sequence[Expr]
@@ -58,8 +64,7 @@ def _reduce(
             raise Error(f"a reduction needs distinct axes from te.reduce_axis, but got {each}")
         start, stop = Rewriter(values)(each.start), Rewriter(values)(each.stop)
         length = simplify(maximum(stop - start, 0))
-        varies = not all(isinstance(variable, SizeVar) for variable in length.free)
-        if varies or (length.operands and not length.free):
+        if length.free or length.operands:
             longest = int(to_affine(stop - start).high)
             if longest > _LONGEST_VARYING_RANGE:
                 raise Error(f"the range of `{each.name}` varies, so it needs a constant bound")

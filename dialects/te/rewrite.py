@@ -37,7 +37,8 @@ class Rewriter:
         for axis in axes:
             values.pop(axis, None)
             if isinstance(axis.extent, Expr) and (size := self(axis.extent)) is not axis.extent:
-                renewed.append(Var(axis.name, as_extent(size)))
+                # A size may be negative in a branch that is not taken.
+                renewed.append(Var(axis.name, 0 if size.high < 0 else as_extent(size)))
                 values[axis] = renewed[-1]
             else:
                 renewed.append(axis)

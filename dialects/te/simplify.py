@@ -1,11 +1,15 @@
 """Index arithmetic in its simplest form, by way of the quasi-affine algebra."""
 
 from collections.abc import Iterable
-from typing import cast
+from functools import reduce
 
-from ..indexing.affine import Affine, Symbol
-from .expr import INDEX, Call, Const, Expr, as_expr, const, walk
-from .primitives import COMPARISONS, integer_range
+from ..core import polynomials
+from ..core.affine import Affine, Atom, Symbol
+from ..core.polynomials import ONE, ZERO, Applied, is_nonnegative, leaves, operands_of
+from ..core.sizes import size_of
+from .arithmetic import maximum, multiply
+from .expr import INDEX, Call, Const, Expr, OpenSize, Var, as_expr, const, walk
+from .primitives import COMPARISONS
 from .rewrite import Rewriter
 
 _AFFINE_PRIMITIVES = ("add", "sub", "mul", "floordiv", "mod", "div", "rem")
@@ -26,17 +30,36 @@ class _Opaque:
 
 def node_of(symbol: Symbol) -> Expr:
     """The variable, or the expression that is not affine, which a symbol stands for."""
-    return cast(_Opaque, symbol.key).node
+    if isinstance(symbol.key, _Opaque):
+        return symbol.key.node
+    if not isinstance(symbol, Applied) or is_size(symbol):
+        return as_expr(size_of(Affine.of(symbol)))
+    operands = [from_affine(each) for each in symbol.operands]
+    if symbol.function == "mul":
+        return reduce(multiply, sorted(operands, key=lambda each: bool(each.free)))
+    return operands[0] // maximum(operands[1], 1)
+
+
+def is_size(atom: Atom) -> bool:
+    """Whether an atom depends on nothing but open sizes."""
+    return not any(isinstance(each.key, _Opaque) for each in leaves(Affine({atom: 1})))
 
 
 def symbol_of(node: Expr) -> Affine:
-    return Affine.symbol(_Opaque(node), node.low, node.high)
+    extent = node.extent if isinstance(node, Var) and node.is_loop else None
+    limit = extent.size.affine if isinstance(extent, OpenSize) else None
+    return Affine.symbol(_Opaque(node), node.low, node.high, limit)
 
 
 def to_affine(node: Expr) -> Affine:
-    """An int64 expression as a quasi-affine one, whose symbols hold whatever else it contains."""
+    """An int64 expression as a quasi-affine one, whose symbols hold whatever else it contains.
+
+    Products and quotients with open sizes are symbols that `polynomials` can look into.
+    """
     if isinstance(node, Const):
         return Affine(constant=node.value)
+    if isinstance(node, OpenSize):
+        return node.size.affine
     affine = _combine(node) if isinstance(node, Call) and node.dtype == INDEX else None
     return symbol_of(node) if affine is None else affine
 
@@ -44,24 +67,38 @@ def to_affine(node: Expr) -> Affine:
 def _combine(node: Call) -> Affine | None:
     if node.primitive not in _AFFINE_PRIMITIVES:
         return None
-    if (node.low, node.high) == integer_range(INDEX):  # it may wrap, which the algebra does not
+    if node.may_wrap:  # which the algebra does not
         return None
     a, b = (to_affine(each) for each in node.operands)
+    is_fixed = [isinstance(each, Const | OpenSize) for each in node.operands]
     match node.primitive:
         case "add":
             return a + b
         case "sub":
             return a - b
-        case "mul" if not a.terms or not b.terms:
-            return a * b.constant if a.terms else b * a.constant
-        case _ if node.primitive == "mul" or b.terms or b.constant <= 0:
+        case "mul":
+            return (
+                polynomials.multiply(a, b) if any(is_fixed) or not (a.terms and b.terms) else None
+            )
+        case _ if b.low <= 0 or (b.terms and not is_fixed[1]):
             return None
         case "div" | "rem" if a.low < 0:
             return None
         case "floordiv" | "div":
-            return a // b.constant
+            return polynomials.divide(a, _unguarded(b, a))
         case _:
-            return a % b.constant
+            return polynomials.remainder(a, _unguarded(b, a))
+
+
+def _unguarded(divisor: Affine, dividend: Affine) -> Affine:
+    """`n` for the divisor `max(n, 1)`, if a loop in the dividend would not run with `n` at 0."""
+    parts = operands_of("max", divisor)
+    if len(parts) == 2 and ONE in parts:
+        size = parts[parts[0] == ONE]
+        limits = (each.limit for each in leaves(dividend) if isinstance(each.key, _Opaque))
+        if any(each and polynomials.long_division(each, size)[1] == ZERO for each in limits):
+            return size
+    return divisor
 
 
 def affine_size(roots: Iterable[Expr]) -> int:
@@ -77,7 +114,11 @@ def affine_size(roots: Iterable[Expr]) -> int:
 
 
 def from_affine(affine: Affine) -> Expr:
-    return as_expr(affine.evaluate(node_of))
+    fixed = {atom: weight for atom, weight in affine.terms.items() if is_size(atom)}
+    if not fixed:
+        return as_expr(affine.evaluate(node_of))
+    moving = Affine({atom: weight for atom, weight in affine.terms.items() if atom not in fixed})
+    return as_expr(moving.evaluate(node_of)) + size_of(Affine(fixed, affine.constant))
 
 
 def simplify_node(node: Expr) -> Expr:
@@ -87,15 +128,19 @@ def simplify_node(node: Expr) -> Expr:
     if node.primitive in COMPARISONS or node.primitive in ("max", "min"):
         a, b = node.operands
         gap = to_affine(b) - to_affine(a)
+
+        def holds(margin: Affine) -> bool:
+            return is_nonnegative(margin) if node.is_open else margin.low >= 0
+
         match node.primitive:
-            case "lt" if gap.low > 0 or gap.high <= 0:
-                return const(gap.low > 0)
-            case "le" if gap.low >= 0 or gap.high < 0:
-                return const(gap.low >= 0)
-            case "eq" | "ne" if gap.low > 0 or gap.high < 0 or gap.low == gap.high:
+            case "lt" if holds(gap - 1) or holds(-gap):
+                return const(holds(gap - 1))
+            case "le" if holds(gap) or holds(-gap - 1):
+                return const(holds(gap))
+            case "eq" | "ne" if holds(gap - 1) or holds(-gap - 1) or gap.low == gap.high:
                 return const((gap.low == gap.high == 0) == (node.primitive == "eq"))
-            case "max" | "min" if gap.low >= 0 or gap.high <= 0:
-                return b if (gap.low >= 0) == (node.primitive == "max") else a
+            case "max" | "min" if holds(gap) or holds(-gap):
+                return b if holds(gap) == (node.primitive == "max") else a
             case _:
                 return node
     affine = _combine(node) if node.dtype == INDEX else None

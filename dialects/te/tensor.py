@@ -4,31 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, overload
 
+from ..core import sizes
+from ..core.affine import Symbol
 from ..core.errors import Error
 from ..core.limits import MAX_RANK
+from ..core.sizes import Size, SizeLike
 from ..core.types import TensorSpec
 from .arithmetic import cast
 from .expr import (
     Compute,
     Expr,
-    Extent,
+    FoldResult,
     Load,
+    OpenSize,
     Scalar,
-    SizeVar,
     Tensor,
     Update,
     Var,
     as_expr,
     as_extent,
+    from_size,
     load,
+    walk,
 )
 from .rewrite import Rewriter
 
 
 def placeholder(spec: TensorSpec, name: str = "input") -> Tensor:
-    return Tensor([SizeVar() if n is None else n for n in spec.shape], spec.dtype, name)
+    return Tensor(spec.sizes, spec.dtype, name)
 
 
 def axes_over(shape: Iterable[Scalar] | Scalar) -> tuple[Var, ...]:
@@ -41,8 +47,7 @@ def axes_over(shape: Iterable[Scalar] | Scalar) -> tuple[Var, ...]:
 def define(axes: Sequence[Var], body: Expr, name: str = "compute") -> Tensor:
     """The tensor whose element at `axes` is `body`."""
     for variable in body.free.difference(axes):
-        if not isinstance(variable, SizeVar):
-            raise Error(f"the formula uses `{variable.name}` outside any reduction over it")
+        raise Error(f"the formula uses `{variable.name}` outside any reduction over it")
     return Tensor([axis.extent for axis in axes], body.dtype, name, Compute(tuple(axes), body))
 
 
@@ -121,26 +126,46 @@ def redirect(node: Expr, replaced: dict[Tensor, Tensor]) -> Expr:
     return node
 
 
+def open_sizes(tensor: Tensor) -> list[Size]:
+    """Those in a tensor's shape, and in the expressions and loops of its stage."""
+    stage = tensor.stage
+    extents = [*tensor.shape, *(axis.extent for axis in (stage.axes if stage else ()))]
+    roots = [each for each in (stage.expressions if stage else ()) if each.is_open]
+    folds = [node.fold for node in walk(roots) if isinstance(node, FoldResult)]
+    extents += [axis.extent for fold in folds for axis in fold.axes]
+    nodes = walk([*(each for each in extents if isinstance(each, Expr)), *roots])
+    return [node.size for node in nodes if isinstance(node, OpenSize)]
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A function from tensors and sizes to tensors."""
+    """A function from tensors, and then the symbols of open sizes, to tensors."""
 
-    inputs: tuple[Tensor | SizeVar, ...]
+    inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
-    def __call__(self, *arguments: Tensor | Extent, name: str | None = None) -> list[Tensor]:
-        """The outputs as new stages, named `name`, over tensors that may have other `?` sizes."""
-        replaced: dict[Tensor, Tensor] = {}
-        sizes: dict[Var, Expr] = {}
-        for parameter, argument in zip(self.inputs, arguments, strict=True):
-            if isinstance(parameter, Tensor) and isinstance(argument, Tensor):
-                replaced[parameter] = argument
-                pairs = zip(parameter.shape, argument.shape, strict=True)
-                sizes |= {n: as_expr(m) for n, m in pairs if isinstance(n, SizeVar)}
-            else:
-                assert isinstance(parameter, SizeVar) and not isinstance(argument, Tensor)
-                sizes[parameter] = as_expr(argument)
-        rewriter = Rewriter(sizes, lambda node: redirect(node, replaced))
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        stages = (each for each in schedule(self.outputs) if each.stage or each in self.outputs)
+        return sizes.symbols_of(size for tensor in stages for size in open_sizes(tensor))
+
+    def bind(self, values: Sequence[SizeLike]) -> dict[Any, SizeLike]:
+        """What to substitute for each symbol, by its key."""
+        pairs = zip(self.symbols, values, strict=True)
+        return {s.key: n for s, n in pairs if not isinstance(n, Size) or n.affine.atom != s}
+
+    def __call__(
+        self, tensors: Sequence[Tensor], values: Sequence[SizeLike] = (), name: str | None = None
+    ) -> list[Tensor]:
+        """The outputs as new stages, named `name`, over other tensors and sizes."""
+        replaced, bound = dict(zip(self.inputs, tensors, strict=True)), self.bind(values)
+
+        def visit(node: Expr) -> Expr:
+            if isinstance(node, OpenSize):
+                return from_size(sizes.substitute(node.size, bound), node.dtype)
+            return redirect(node, replaced)
+
+        rewriter = Rewriter(visit=visit)
         for tensor in schedule(self.outputs):
             if tensor.stage:
                 replaced[tensor] = rebuild(tensor, rewriter, replaced)

@@ -10,12 +10,16 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects.core.errors import Error
-from ...dialects.core.types import Array, TensorSpec, as_shape
+from ...dialects.core.sizes import Dim
+from ...dialects.core.types import Array, TensorSpec
+from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.builder import Value, as_value, building
+from ...dialects.rules.origins import dims_in, set_dims
 from .graph import Importer, NameScope, Skipped, read_opsets
-from .model import Source, graph_inputs, load_model, read_type, text
+from .model import Source, graph_inputs, load_model, read_sizes, read_type, text
 
-Shapes = Mapping[str, Sequence[int | None]]
+GivenShape = Sequence[int | str | Dim | None]
+Shapes = Mapping[str, GivenShape]
 
 NAME = "onnx.name"
 """The attribute that holds the name of an argument or a result."""
@@ -24,7 +28,7 @@ NAME = "onnx.name"
 def from_onnx(model: Source, shapes: Shapes | None = None) -> ModuleOp:
     """A module whose `@main` does what a model, or the file at a path, does.
 
-    `shapes` maps input names to shapes. Sizes that stay open become `?`.
+    `shapes` maps input names to shapes, which fix or rename open sizes. `None` keeps the model's.
     """
     if not isinstance(cast(object, shapes), Mapping | None):
         raise Error(f"`shapes` must map input names to shapes, but is {shapes!r:.80}")
@@ -46,20 +50,21 @@ def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) 
     if unknown := [name for name in shapes if name not in names]:
         raise Error(f"`shapes` names {unknown[0]!r:.80}, but the inputs are {names!r:.400}")
     block, scope = Block(), NameScope(read_opsets(model.opset_import))
-    importer, arguments, results = Importer(model, block), list[str](), list[SSAValue]()
+    importer, specs, results = Importer(model, block), dict[str, TensorSpec](), list[SSAValue]()
+    for name, info in zip(names, inputs):
+        try:
+            specs[name] = input_spec(info, shapes.get(name))
+        except Error as error:
+            importer.problems.add(f"input {name!r:.120}", str(error))
+    arguments = [name for name in specs if name not in bound]
+    main = _function(block, {name: specs[name] for name in arguments})
+    values = dict(zip(arguments, map(Value, block.args, map(SizeAnalysis().spec, block.args))))
     with building(block):
         for name, info in zip(names, inputs):
-            try:
-                type = input_spec(info, shapes.get(name)).to_type()
-            except Error as error:
-                importer.problems.add(f"input {name!r:.120}", str(error))
-                scope.values[info.name] = Skipped
-                continue
-            if name in bound:
-                scope.values[info.name] = as_value(bound[name])
-            else:
-                scope.values[info.name] = Value(block.insert_arg(type, len(arguments)))
-                arguments.append(name)
+            is_bound = name in bound and name in specs
+            scope.values[info.name] = (
+                as_value(bound[name]) if is_bound else values.get(name, Skipped)
+            )
         importer.run_graph(scope, model.graph)
         for info in model.graph.output:
             try:
@@ -72,29 +77,38 @@ def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) 
             refusal.needed_inputs = frozenset(arguments[a.index] for a in importer.needed_inputs)
             raise refusal
         importer.evaluator.finish(results)
-    main = func.FuncOp(
-        "main",
-        (block.arg_types, [result.type for result in results]),
-        Region(block),
-        arg_attrs=_name_attributes(arguments) if arguments else None,
-        res_attrs=_name_attributes(text(info.name) for info in model.graph.output),
-    )
+    main.update_function_type()
+    main.res_attrs = _name_attributes(text(info.name) for info in model.graph.output)
     return ModuleOp([main])
 
 
-def input_spec(info: ValueInfoProto, given: Sequence[int | None] | None) -> TensorSpec:
+def _function(block: Block, arguments: Mapping[str, TensorSpec]) -> func.FuncOp:
+    """`@main` around an empty block, with its arguments and the names of their sizes."""
+    for spec in arguments.values():
+        block.insert_arg(spec.to_type(), len(block.args))
+    names = _name_attributes(arguments) if arguments else None
+    main = func.FuncOp("main", (block.arg_types, ()), Region(block), arg_attrs=names)
+    set_dims(main, [dims_in(spec) for spec in arguments.values()])
+    return main
+
+
+def input_spec(info: ValueInfoProto, given: GivenShape | None) -> TensorSpec:
     """The type of an input, whose declared shape `given` may narrow."""
-    declared, dtype = read_type(info)
+    declared, dtype = read_sizes(info), read_type(info)[1]
     if given is None:
         if declared is None:
             raise Error("has no declared rank: give its shape in `shapes`")
         return TensorSpec(declared, dtype)
-    spec = TensorSpec(as_shape(given), dtype)
+    spec = TensorSpec(given, dtype)
     if declared is None:
         return spec
     if not spec.agrees_with(expected := TensorSpec(declared, dtype)):
         raise Error(f"must be {expected}, but is {spec}")
-    return TensorSpec([a if a is not None else b for a, b in zip(spec.shape, declared)], dtype)
+    for size, dim in zip(declared, dims_in(spec)):
+        if isinstance(size, int) and dim and not dim.allows(size):
+            raise Error(f"must be {expected}, but its size `{dim}` must be {dim.rule}")
+    pairs = zip(given, declared)
+    return TensorSpec([b if a is None or isinstance(b, int) else a for a, b in pairs], dtype)
 
 
 def _result(scope: NameScope, info: ValueInfoProto) -> SSAValue:

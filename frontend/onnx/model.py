@@ -28,6 +28,8 @@ _DTYPES = {
     for code in onnx.helper.get_all_tensor_dtypes()
     if is_runnable(name := onnx.helper.tensor_dtype_to_np_dtype(code).name)
 }
+_NAMELESS = {"", "?", "*", "-1", "None"}
+"""What some exporters call every open size."""
 
 
 def load_model(source: Source) -> ModelProto:
@@ -125,6 +127,13 @@ def read_type(info: ValueInfoProto) -> tuple[Shape | None, str]:
         for each in type.shape.dim
     )
     return shape if type.HasField("shape") else None, read_dtype(type.elem_type)
+
+
+def read_sizes(info: ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    """The declared shape, with the name of each open size that has one."""
+    shape, names = read_type(info)[0], [text(d.dim_param) for d in info.type.tensor_type.shape.dim]
+    named = [None if name in _NAMELESS else name for name in names]
+    return shape and tuple(name if size is None else size for size, name in zip(shape, named))
 
 
 def read_tensor(tensor: TensorProto | SparseTensorProto) -> Array:

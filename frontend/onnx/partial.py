@@ -2,25 +2,26 @@
 
 Converters emit ordinary ops, even for shape arithmetic. This follows behind them and works out
 the elements of every tensor that does not depend on an input's elements. Where those depend on a
-`?` size, they are held in an object array of `int` and `Size`. A `Size` is never negative.
+`?` size, they are held in an object array of `int` and `Size`.
 """
 
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects import arith, func
+from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from ...dialects import ops
+from ...dialects.core import sizes
 from ...dialects.core.constant import ConstantOp
+from ...dialects.core.sizes import Size
 from ...dialects.core.types import Array
 from ...dialects.rules import registry
-from ...dialects.rules.builder import Size, Value, as_value, combine_sizes
+from ...dialects.rules.builder import Value, as_value, tensor_of_sizes
 from ...dialects.rules.evaluate import evaluate
 from ...dialects.rules.inference import specs_of
 
@@ -34,43 +35,10 @@ class _Unknown(Exception):
     """A `Size` cannot express the result."""
 
 
-def _combine(
-    fold: Callable[[int, int], int], op: type[arith.SignlessIntegerBinaryOperation]
-) -> Callable[[Extent, Extent], Extent]:
-    def combine(a: Extent, b: Extent) -> Extent:
-        if isinstance(a, int) and isinstance(b, int):
-            return fold(a, b)
-        if any(isinstance(each, int) and each < 0 for each in (a, b)):
-            raise _Unknown
-        return combine_sizes(op, a, b)
-
-    return combine
-
-
-add_sizes = _combine(operator.add, arith.AddiOp)
-multiply_sizes = _combine(operator.mul, arith.MuliOp)
-divide_sizes = _combine(lambda a, b: a // b, arith.DivSIOp)
-smaller_size = _combine(min, arith.MinSIOp)
-
-
-def size_product(sizes: Iterable[Extent]) -> Extent:
-    sizes = list(sizes)
-    known = reduce(multiply_sizes, [each for each in sizes if isinstance(each, int)], 1)
-    factors = [each for each in sizes if isinstance(each, Size)]
-    return reduce(multiply_sizes, factors if factors and known == 1 else [*factors, known])
-
-
-def _divide(a: Extent, b: Extent) -> Extent:
-    if isinstance(b, Size) or b <= 0 or (isinstance(a, int) and a < 0):
-        raise _Unknown
-    return divide_sizes(a, b)
-
-
 def _equal(a: Extent, b: Extent) -> bool:
-    numbers = [each for each in (a, b) if isinstance(each, int)]
-    if a == b or len(numbers) == 2 or min(numbers, default=0) < 0:
-        return a == b
-    raise _Unknown
+    if isinstance(answer := sizes.equal(a, b), Size):
+        raise _Unknown
+    return bool(answer)
 
 
 def _choose(condition: bool, a: Extent, b: Extent) -> Extent:
@@ -78,9 +46,10 @@ def _choose(condition: bool, a: Extent, b: Extent) -> Extent:
 
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "relax.add": add_sizes,
-    "relax.multiply": multiply_sizes,
-    "relax.divide": _divide,
+    "relax.add": operator.add,
+    "relax.subtract": operator.sub,
+    "relax.multiply": operator.mul,
+    "relax.divide": sizes.truncating_divide,
     "relax.equal": _equal,
     "relax.where": _choose,
 }
@@ -104,27 +73,14 @@ class PartialEvaluator:
         self._block = block
         self._last: Operation | None = None
         self._known: dict[SSAValue, Array] = {}
-        self._sizes: dict[tuple[SSAValue, int], Extent] = {}
 
-    def size(self, value: Value, axis: int) -> Extent:
-        """Like `value.size`, but the same `Size` each time, so that equal ones can cancel."""
-        if (key := (value.ssa, axis)) not in self._sizes:
-            self._sizes[key] = value.size(axis)
-        return self._sizes[key]
-
-    def to_tensor(self, sizes: Sequence[Extent]) -> Value:
+    def to_tensor(self, elements: Sequence[Extent]) -> Value:
         """Sizes as an int64 vector."""
-
-        def scalar(size: Extent) -> Value | Array:
-            if isinstance(size, int):
-                return np.array(size, np.int64)
-            count = ops.sum(ops.ones([size], "int64"))
-            self._known[count.ssa] = np.array(size, object)
-            return count
-
-        if all(isinstance(size, int) for size in sizes):
-            return as_value(np.array(sizes, np.int64))
-        return ops.stack([scalar(size) for size in sizes])
+        if all(isinstance(size, int) for size in elements):
+            return as_value(np.array(elements, np.int64))
+        vector = tensor_of_sizes(elements, [len(elements)])
+        self._known[vector.ssa] = np.array(elements, object)
+        return vector
 
     def elements(self, value: Value) -> Array | None:
         """The elements of a value, if they are known."""
@@ -183,7 +139,7 @@ def _compute_sizes(op: Operation, arrays: Sequence[Array]) -> list[Any]:
     if op.name == "relax.astype" and spec.dtype in ("int32", "int64"):
         return list(arrays)
     if op.name == "relax.prod" and spec.size == 1:
-        return [np.full(cast(Any, spec.shape), size_product(arrays[0].flat), object)]
+        return [np.full(cast(Any, spec.shape), math.prod(arrays[0].flat), object)]
     moved = arrays[: len(arrays) if op.name in _JOINS else 1 if op.name in _MOVES else 0]
     if any(array.dtype == object for array in arrays[len(moved) :]):
         raise _Unknown

@@ -1,56 +1,69 @@
 """Reads a run of ops as one graph of `te` stages, which is what both back ends fuse and emit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.dialects.builtin import IndexType, TensorType, i1
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.utils.hints import isa
 
+from ...dialects.core.affine import Affine, Symbol
 from ...dialects.core.constant import ConstantOp, constant_value
 from ...dialects.core.dense import Dense, is_splat, to_array
-from ...dialects.core.errors import Error, located
+from ...dialects.core.errors import Error, describe_location, located
+from ...dialects.core.sizes import Check, Origin, SizeLike, collecting_checks, require, size_of
 from ...dialects.core.types import Array, TensorSpec, check_runnable
 from ...dialects.rules import registry
-from ...dialects.rules.attributes import Attrs
+from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.expand import descend, expand_op, no_legalizer
 from ...dialects.rules.formula import FormulaOp
-from ...dialects.rules.inference import attrs_of, has_shape_in_result, infer, specs_of
+from ...dialects.rules.index_ops import is_index_arithmetic, read_index_arithmetic
+from ...dialects.rules.inference import Known
 from ...dialects.rules.registry import OpPattern
 from ...dialects.te import Expr, Extent, Tensor, compute, const
-from ...dialects.te.expr import INDEX, Const, SizeVar, as_expr, as_extent, loads
-from ...dialects.te.primitives import integer_range
-from ...dialects.te.tensor import placeholder
+from ...dialects.te.expr import INDEX, Const, as_expr, as_extent, as_size, from_size
+from ...dialects.te.tensor import define, placeholder
+from .effects import Effect, ReadSize, Require
 
 
 @dataclass
 class StageGraph:
     """Add ops in order; a value that neither they nor a constant define becomes an input."""
 
+    analysis: SizeAnalysis = field(default_factory=SizeAnalysis)
+    """Gives the sizes of the inputs."""
     values: dict[SSAValue, Tensor | Extent] = field(default_factory=dict[SSAValue, Any])
-    inputs: dict[SSAValue, Tensor | SizeVar] = field(default_factory=dict[SSAValue, Any])
-    """An `index` is a variable here, and any other scalar a tensor of rank 0."""
+    inputs: dict[SSAValue, Tensor] = field(default_factory=dict[SSAValue, Tensor])
+    """A scalar is a tensor of rank 0 here. An `index` or an `i1` is a size, and not listed."""
     constants: dict[Tensor, Array] = field(default_factory=dict[Tensor, Array])
     barriers: set[Tensor] = field(default_factory=set[Tensor])
     """The operands and results of ops whose pattern permits no fusion."""
+    effects: list[Effect] = field(default_factory=list[Effect])
+    read_sizes: dict[Expr, SizeLike] = field(default_factory=dict[Expr, SizeLike])
+    """The symbol for each element that has been read as a size."""
+    checked: set[SizeLike] = field(default_factory=set[SizeLike])
+    """The conditions that effects have checked."""
 
     def __getitem__(self, value: SSAValue) -> Tensor | Extent:
         if value in self.values:
             return self.values[value]
         if isinstance(value.owner, ConstantOp | arith.ConstantOp):
             self.add(value.owner)
-        elif isinstance(value.type, IndexType):
-            self.values[value] = self.inputs[value] = variable = SizeVar()
-            variable.low, variable.high = integer_range(INDEX)  # it may be an offset
-        elif isa(value.type, TensorType):
-            self.values[value] = self.inputs[value] = placeholder(TensorSpec.from_type(value.type))
+        elif value.type in (IndexType(), i1):
+            self.values[value] = _plain(
+                from_size(self.analysis.size(value), scalar_dtype(value.type))
+            )
+        elif isinstance(value.type, TensorType):
+            self.values[value] = self.inputs[value] = placeholder(self.analysis.spec(value))
         else:
             self.inputs[value] = holder = Tensor((), scalar_dtype(value.type))
             self.values[value] = holder[()]
         return self.values[value]
+
+    def bind(self, values: Sequence[SSAValue], meanings: Sequence[Tensor | Extent]) -> None:
+        self.values.update(zip(values, map(_plain, meanings), strict=True))
 
     def tensor(self, value: SSAValue) -> Tensor:
         if not isinstance(found := self[value], Tensor):
@@ -60,23 +73,45 @@ class StageGraph:
     def scalar(self, value: SSAValue) -> Expr:
         return as_expr(cast(Extent, self[value]))
 
-    def size(self, value: SSAValue) -> Extent:
-        """An `index` that is the size of an axis."""
-        if value not in self.values and not isinstance(value.owner, arith.ConstantOp):
-            self.values[value] = self.inputs[value] = SizeVar()
-        return self.as_size(self.scalar(value))
+    def size(self, value: SSAValue) -> SizeLike:
+        """An `index` or an `i1` as a size, which is read from memory if it depends on data."""
+        scalar, op = self.scalar(value), value.owner
+        if as_size(scalar) is None and isinstance(op, Operation) and is_index_arithmetic(op):
+            size = read_index_arithmetic(op, [self.size(each) for each in op.operands])
+            if size is not None:
+                return size
+        return self.as_size(scalar, value.name_hint)
 
-    @staticmethod
-    def as_size(size: Expr) -> Extent:
-        if loads([size]):
-            raise Error("a size may not depend on the elements of a tensor")
+    def as_size(self, scalar: Expr, name: str | None = None) -> SizeLike:
+        if (size := as_size(scalar)) is not None:
+            return size
+        if scalar.free:
+            raise Error("a size may not change from one element of a tensor to the next")
+        if scalar not in self.read_sizes:
+            holder = define((), scalar.astype(INDEX), "size")
+            symbol = Symbol(Origin(holder, None, name or "size"), scalar.low, scalar.high)
+            self.effects.append(ReadSize((holder,), symbol))
+            self.read_sizes[scalar] = size_of(Affine.of(symbol))
+        return self.read_sizes[scalar]
+
+    def extent(self, value: SSAValue | Expr) -> Extent:
+        """The size of a new axis."""
+        size = self.as_size(value) if isinstance(value, Expr) else self.size(value)
+        require(size >= 0, f"a size must not be negative, but is {size}")
         return as_extent(size)
+
+    def require(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            if check.condition not in self.checked:
+                self.checked.add(check.condition)
+                self.effects.append(Require((), check))
 
     def add(self, op: Operation, chain: Sequence[str] = ()) -> None:
         """`chain` names the ops in whose expansion this one is."""
-        with located(op):
+        with located(op), collecting_checks() as checks:
             results = self._read(op, chain)
-        self.values.update(zip(op.results, map(_plain, results), strict=True))
+        self.require(each.by(op.name, describe_location(op.location)) for each in checks)
+        self.bind(op.results, results)
         if not chain:
             _set_source(results, op)
         if registry.find(op.name) and not may_fuse(op.name):
@@ -85,7 +120,7 @@ class StageGraph:
 
     def run(self, block: Block, arguments: Sequence[Tensor | Extent]) -> list[Tensor | Extent]:
         """Adds the ops of a block, and gives the operands of its terminator."""
-        self.values.update(zip(block.args, map(_plain, arguments), strict=True))
+        self.bind(block.args, arguments)
         *body, terminator = block.ops
         for op in body:
             if not isinstance(op, linalg.IndexOp):  # whose loop has given it a value
@@ -100,21 +135,24 @@ class StageGraph:
             self.constants[constant] = to_array(dense)
             return [constant]
         if isinstance(op, FormulaOp):
-            return op.formula.data(*self._operands(op), name=chain[0] if chain else None)
+            formula, count = op.formula.data, len(op.formula.data.inputs)
+            tensors, sizes = map(self.tensor, op.operands[:count]), op.operands[count:]
+            return formula(list(tensors), list(map(self.size, sizes)), chain[0] if chain else None)
         if registry.lookup(op.name, registry.LEGALIZER):
             return self._expand(op, chain)
         with registry.blame(op.name, "lowering", StageGraph):
             return self.read_unregistered(op)
 
-    def _operands(self, op: Operation) -> list[Tensor | Extent]:
-        return [self.size(v) if isinstance(v.type, IndexType) else self[v] for v in op.operands]
+    def _known(self, value: SSAValue) -> Known:
+        return self.size(value) if value.type == IndexType() else self.tensor(value).spec
 
     def _expand(self, op: Operation, chain: Sequence[str]) -> Sequence[Tensor | Extent]:
-        if (expansion := expand_op(op)) is None:
+        if (expansion := expand_op(op, [self._known(each) for each in op.operands])) is None:
             raise no_legalizer(op.name)
-        operands = self._operands(op)
-        _check_sizes(op, operands)
-        self.values.update(zip(expansion.block.args, operands, strict=True))
+        self.require(expansion.checks)
+        tensors = [self[each] for each in op.operands if each.type != IndexType()]
+        arguments = [*tensors, *map(from_size, expansion.sizes)]
+        self.bind(expansion.block.args, arguments)
         for simpler in expansion.block.ops:
             self.add(simpler, descend(chain, op.name))
         return [self[result] for result in expansion.results]
@@ -139,19 +177,6 @@ def _large_splat(dense: Dense) -> Tensor | None:
         return None
     array = to_array(dense)
     return compute(array.shape, lambda *_: const(array.item(0), array.dtype.name), "constant")
-
-
-def _check_sizes(op: Operation, operands: Sequence[Tensor | Extent]) -> None:
-    """Asks the type relation again if a `?` has become known, as formulas trust their shapes."""
-    specs = [each.spec for each in operands if isinstance(each, Tensor)]
-    is_as_declared = len(specs) == len(operands) and specs == specs_of(op.operands)
-    if is_as_declared or registry.get(op.name).type_relation is None:
-        return
-    attrs, sizes = attrs_of(op), iter(operands[len(specs) :])
-    if has_shape_in_result(type(op)):
-        shape = [next(sizes) if size is None else size for size in attrs.shape]
-        attrs = Attrs(attrs, shape=tuple(n if isinstance(n, int) else None for n in shape))
-    infer(op.name, specs, attrs)
 
 
 def _plain(value: Tensor | Extent) -> Tensor | Extent:

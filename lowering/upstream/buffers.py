@@ -13,6 +13,7 @@ from xdsl.builder import Builder
 from xdsl.dialects import arith, bufferization, memref, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    LocationAttr,
     MemRefType,
     ModuleOp,
     StringAttr,
@@ -28,6 +29,8 @@ from xdsl.utils.hints import isa
 from ...dialects.core.constant import ConstantOp, constant_value
 from ...dialects.core.dense import Dense
 from ...dialects.core.errors import Error
+from ...dialects.rules.analysis import SizeAnalysis, has_sizes
+from ...dialects.rules.inference import Known
 from .legalize import write_constant
 from .writer import BlockWriter
 
@@ -52,13 +55,34 @@ def _without_casts(buffer: SSAValue) -> SSAValue:
 
 
 class Buffers:
-    def __init__(self) -> None:
+    def __init__(self, checks: bool) -> None:
+        self.checks = checks
+        self.analysis = SizeAnalysis()
+        self.successors: dict[Any, SSAValue] = {}
+        """What has taken the place of each value at which a size may start."""
         self._owned: dict[SSAValue, None] = {}
         self._viewed: dict[SSAValue, SSAValue] = {}
         """The buffer behind each tensor that stands for one."""
         self._scaffolding: list[Operation] = []
         self._globals: dict[tuple[ModuleOp, Dense], memref.GlobalOp] = {}
         self._symbols: dict[ModuleOp, set[Attribute | None]] = {}
+
+    def study(self, op: Operation) -> None:
+        """Works out the sizes of what an op defines, while it is still an op on tensors."""
+        arguments = (each for region in op.regions for b in region.blocks for each in b.args)
+        for value in filter(has_sizes, (*arguments, *op.results)):
+            self.analysis[value]
+
+    def succeed(self, old: SSAValue, new: SSAValue, known: Known | None = None) -> None:
+        """Has `new` stand for `old` wherever sizes are concerned."""
+        self.successors[old] = new
+        if has_sizes(old):
+            self.analysis.bind([new], [self.analysis[old] if known is None else known])
+
+    def writer(self, point: InsertPoint, location: LocationAttr) -> BlockWriter:
+        scope = BlockWriter(Builder(point), location)
+        scope.locate = lambda value: self.borrow(self.successors.get(value, value), scope)
+        return scope
 
     def allocate(self, type: Attribute, sizes: Sequence[SSAValue], scope: BlockWriter) -> SSAValue:
         buffer = scope.insert(memref.AllocOp(sizes, (), type)).memref
@@ -146,6 +170,7 @@ class Buffers:
                 uses, owner = list(value.uses), value.owner
                 buffer = Rewriter.replace_value_with_new_type(value, buffer_type(type))
                 view = self.view(buffer, type, BlockWriter(Builder(_after(owner)), UnknownLoc()))
+                self.succeed(value, view)
                 for use in uses:
                     use.operation.operands[use.index] = view
                 if is_owned:

@@ -2,11 +2,11 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from xdsl.context import Context
-from xdsl.dialects import arith, tensor
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     ModuleOp,
@@ -16,7 +16,6 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.rewriter import InsertPoint
-from xdsl.utils.hints import isa
 
 from ...dialects import te
 from ...dialects.core.constant import ConstantOp
@@ -24,8 +23,10 @@ from ...dialects.core.dense import keep_constants_exact, make_exact
 from ...dialects.core.errors import Error, located
 from ...dialects.core.types import dtype_name
 from ...dialects.rules import registry
-from ...dialects.rules.expand import descend, expand_op, no_legalizer
+from ...dialects.rules.analysis import SizeAnalysis
+from ...dialects.rules.expand import descend, expand_in_place, no_legalizer, replace_op
 from ...dialects.rules.formula import FormulaOp
+from ...dialects.rules.origins import entry_checks, has_dims
 from ...dialects.te.tensor import Formula
 from .named_ops import repair_bodies
 from .to_linalg import write_formula
@@ -38,8 +39,15 @@ class LegalizeOp(RewritePattern):
 
     keep: tuple[str, ...] = ()
     """Glob patterns of the names of ops to leave."""
+    checks: bool = True
+    """Whether sizes that cannot be proven to fit get a `cf.assert`."""
+    _analysis: SizeAnalysis = field(default_factory=SizeAnalysis, init=False, compare=False)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, func.FuncOp) and self.checks and op.body.blocks and has_dims(op):
+            rewriter.insertion_point = InsertPoint.at_start(op.body.blocks[0])
+            with located(op):
+                BlockWriter(rewriter, op.location).check(entry_checks(op))
         self._legalize(op, rewriter, ())
 
     def _legalize(self, op: Operation, rewriter: PatternRewriter, chain: Sequence[str]) -> None:
@@ -47,26 +55,20 @@ class LegalizeOp(RewritePattern):
         scope = BlockWriter(rewriter, op.location)
         with located(op):
             if isinstance(op, FormulaOp):
-                _replace(op, write_formula(scope, op.formula.data, op.operands), rewriter)
+                specs = [self._analysis.spec(each) for each in op.results]
+                values = write_formula(scope, op.formula.data, op.operands)
+                self._analysis.bind(values, specs)
+                replace_op(op, values, rewriter)
             elif any(fnmatchcase(op.name, pattern) for pattern in self.keep):
                 return
             elif isinstance(op, ConstantOp):
-                _replace(op, [write_constant(scope, op)], rewriter)
+                replace_op(op, [write_constant(scope, op)], rewriter)
             elif registry.lookup(op.name, registry.LEGALIZER):
-                self._expand(op, rewriter, descend(chain, op.name))
+                chain, check = descend(chain, op.name), scope.check if self.checks else None
+                for each in expand_in_place(op, self._analysis, rewriter, check) or ():
+                    self._legalize(each, rewriter, chain)
             elif (entry := registry.find(op.name)) and entry.op_class:
                 raise no_legalizer(op.name)
-
-    def _expand(self, op: Operation, rewriter: PatternRewriter, chain: Sequence[str]) -> None:
-        if (expansion := expand_op(op)) is None:
-            return
-        simpler = list(expansion.block.ops)
-        operands: dict[SSAValue, SSAValue] = dict(zip(expansion.block.args, op.operands))
-        results = [operands.get(each, each) for each in expansion.results]
-        rewriter.inline_block(expansion.block, InsertPoint.before(op), op.operands)
-        _replace(op, results, rewriter)
-        for each in simpler:
-            self._legalize(each, rewriter, chain)
 
 
 def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
@@ -82,18 +84,6 @@ def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
     source = te.Tensor(dense.get_shape(), dtype.removeprefix("u"))
     unsigned = te.compute(source.shape, lambda *i: te.cast(source[i], dtype))
     return write_formula(scope, Formula((source,), (unsigned,)), [bits.result])[0]
-
-
-def _replace(op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> None:
-    """Gives the ops that define `values` the attributes of `op`, and its users their types."""
-    scope, results = BlockWriter(rewriter, op.location), list[SSAValue]()
-    for value, declared in zip(values, op.result_types, strict=True):
-        if isinstance(value.owner, Operation) and value not in op.operands:
-            value.owner.attributes.update(op.attributes)
-        if value.type != declared and isa(declared, TensorType):
-            value = scope.insert(tensor.CastOp(value, declared)).dest
-        results.append(value)
-    rewriter.replace(op, (), results)
 
 
 @contextmanager
@@ -114,9 +104,12 @@ class LegalizePass(ModulePass):
 
     keep: tuple[str, ...] = ()
     """Ops to leave for another back end, as glob patterns: `keep="relax.nn.conv2d","npu.*"`."""
+    checks: bool = True
+    """Whether sizes that cannot be proven to fit get a `cf.assert`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with brief_errors():
-            PatternRewriteWalker(LegalizeOp(self.keep), apply_recursively=False).rewrite_module(op)
+            pattern = LegalizeOp(self.keep, self.checks)
+            PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(op)
         repair_bodies(op)
         keep_constants_exact(op)

@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import te
 from ...dialects.core.limits import MAX_UNROLLED_TRIPS, MAX_VARYING_TRIPS
 from ...dialects.te import Expr, Extent, Tensor
-from ...dialects.te.expr import INDEX, Const, SizeVar, Var, as_expr, as_extent, fold_results, loads
+from ...dialects.te.expr import INDEX, Const, Var, as_expr, as_extent, as_size, fold_results
 from ...dialects.te.simplify import simplify
 from ..stages.graph import StageGraph
 from .read_scalars import unreadable
@@ -27,7 +27,7 @@ def read_if(op: scf.IfOp, graph: StageGraph) -> Sequence[Tensor | Extent]:
     def choose(a: Tensor | Extent, b: Tensor | Extent = 0) -> Tensor | Expr:
         if not isinstance(a, Tensor) or not isinstance(b, Tensor):
             return te.if_then_else(condition, cast(Extent, a), cast(Extent, b))
-        shape = [graph.as_size(te.select(condition, m, n)) for m, n in zip(a.shape, b.shape)]
+        shape = [graph.extent(te.select(condition, m, n)) for m, n in zip(a.shape, b.shape)]
         return te.compute(
             shape, lambda *i: te.if_then_else(condition, element(a, i), element(b, i))
         )
@@ -61,7 +61,7 @@ def _counter(op: scf.ForOp, trip: Expr, graph: StageGraph) -> Expr:
 
 
 def _varies(trips: Expr) -> bool:
-    return bool(loads([trips])) or not all(isinstance(each, SizeVar) for each in trips.free)
+    return as_size(trips) is None
 
 
 def _read_fold(op: scf.ForOp, trips: Expr, graph: StageGraph) -> Sequence[Expr]:

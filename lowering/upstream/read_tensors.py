@@ -14,9 +14,10 @@ from xdsl.utils.hints import isa
 
 from ...dialects import te
 from ...dialects.core.resources import resolve
+from ...dialects.core.sizes import SizeLike, equal, maximum, require
 from ...dialects.te import Expr, Extent, Tensor
-from ...dialects.te.bounds import clamp_index
-from ...dialects.te.expr import Update, Var, as_expr, as_extent, fold_results
+from ...dialects.te.bounds import clamp_index, confined_load, is_inside
+from ...dialects.te.expr import Update, Var, as_expr, as_extent, as_size, fold_results
 from ...dialects.te.simplify import simplify
 from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
@@ -25,8 +26,8 @@ from .read_scalars import read_scalar_op, unreadable
 
 
 def element(source: Tensor, indices: Sequence[te.Scalar]) -> Expr:
-    """A load whose indices are clamped to static sizes, since back ends do not check them."""
-    return te.const(0, source.dtype) if source.spec.size == 0 else source[_clamped(source, indices)]
+    """A load that stays inside its tensor even if the program is wrong, as back ends require."""
+    return confined_load(source, [as_expr(each) for each in indices])
 
 
 def updated(
@@ -40,13 +41,23 @@ def updated(
     if initial.spec.size == 0:
         return initial
     current = current or Tensor(initial.shape, initial.dtype)
-    stage = Update(initial, current, tuple(axes), tuple(_clamped(initial, indices)), value)
+    inside, is_idle = list(indices), maximum(0, *(_size(axis.extent) < 1 for axis in axes))
+    for axis, (index, size) in enumerate(zip(indices, initial.shape, strict=True)):
+        if not is_inside(index, size):
+            inside[axis] = clamp_index(index, size)
+            require(is_idle | (_size(size) > 0), "writes to an empty tensor")
+    stage = Update(initial, current, tuple(axes), tuple(inside), value)
     return Tensor(initial.shape, initial.dtype, "update", stage)
 
 
-def _clamped(source: Tensor, indices: Sequence[te.Scalar]) -> list[Expr]:
-    pairs = zip(indices, source.shape, strict=True)
-    return [clamp_index(at, size) if isinstance(size, int) else as_expr(at) for at, size in pairs]
+def _size(extent: Extent) -> SizeLike:
+    return cast(SizeLike, as_size(extent))
+
+
+def _require_equal(op: Operation, a: Extent, b: Extent, problem: str) -> None:
+    if (is_equal := equal(_size(a), _size(b))) == 0:
+        raise unreadable(op, problem)
+    require(is_equal, problem)
 
 
 def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:
@@ -56,6 +67,8 @@ def read_elementwise(op: Operation, graph: StageGraph) -> Tensor:
     operands = [graph[each] for each in op.operands]
     if not (tensors := [each for each in operands if isinstance(each, Tensor)]):
         raise unreadable(op)
+    for a, b in (pair for other in tensors[1:] for pair in zip(tensors[0].shape, other.shape)):
+        _require_equal(op, a, b, f"its operands have the sizes {a} and {b} on one axis")
 
     def apply(*point: Expr) -> Expr:
         values = [element(x, point) if isinstance(x, Tensor) else as_expr(x) for x in operands]
@@ -122,8 +135,8 @@ def loop_extents(
         for result, size in zip(indexing.results, shape):
             if isinstance(result, AffineDimExpr):
                 known = extents.setdefault(result.position, size)
-                if isinstance(known, int) and isinstance(size, int) and known != size:
-                    raise unreadable(op, f"loop {result} has both the extents {size} and {known}")
+                problem = f"loop {result} has both the extents {size} and {known}"
+                _require_equal(op, known, size, problem)
     return [extents[position] for position in range(maps[0].num_dims)]
 
 
@@ -177,7 +190,7 @@ def _shape(value: SSAValue, sizes: Sequence[SSAValue], graph: StageGraph) -> lis
     if not isa(value.type, TensorType) or value.type.get_shape().count(DYNAMIC_INDEX) != len(sizes):
         raise unreadable(cast(Operation, value.owner), f"does not give the sizes of {value.type}")
     given = iter(sizes)
-    return [graph.size(next(given)) if n == DYNAMIC_INDEX else n for n in value.type.get_shape()]
+    return [graph.extent(next(given)) if n == DYNAMIC_INDEX else n for n in value.type.get_shape()]
 
 
 def _mixed(
@@ -188,8 +201,8 @@ def _mixed(
     return [graph.scalar(next(given)) if n == DYNAMIC_INDEX else as_expr(n) for n in numbers]
 
 
-def _product(sizes: Sequence[Extent]) -> Extent:
-    return cast(Extent, math.prod(cast(Any, sizes)))
+def _product(extents: Sequence[Extent]) -> Extent:
+    return as_extent(math.prod(map(_size, extents)))
 
 
 def _flatten(indices: Sequence[Expr], shape: Sequence[Extent]) -> Expr:
@@ -201,8 +214,7 @@ def _flatten(indices: Sequence[Expr], shape: Sequence[Extent]) -> Expr:
 
 def _reshape(op: Operation, source: Tensor, shape: Sequence[Extent]) -> Tensor:
     before, after = _product(source.shape), _product(shape)
-    if isinstance(before, int) and isinstance(after, int) and before != after:
-        raise unreadable(op, f"cannot make {after} elements from {before}")
+    _require_equal(op, before, after, f"cannot make {after} elements from {before}")
 
     def move(*indices: Expr) -> Expr:
         flat = _flatten(indices, shape)
@@ -236,7 +248,7 @@ def _slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, graph: StageGraph) 
     offsets = _mixed(op.static_offsets, op.offsets, graph)
     strides = _mixed(op.static_strides, op.strides, graph)
     given, static = iter(op.sizes), op.static_sizes.get_values()
-    sizes = [graph.size(next(given)) if n == DYNAMIC_INDEX else n for n in static]
+    sizes = [graph.extent(next(given)) if n == DYNAMIC_INDEX else n for n in static]
     part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
     # The part may leave out axes of size 1.
     declared, kept = cast(TensorType, part.type).get_shape(), list[int]()
@@ -265,5 +277,5 @@ def _pad(op: tensor.PadOp, graph: StageGraph) -> Tensor:
         (fill,) = graph.run(op.region.block, indices)
         return te.if_then_else(inside, source[shifted], cast(Extent, fill))
 
-    shape = [graph.as_size(a + n + b) for a, n, b in zip(low, source.shape, high)]
+    shape = [graph.extent(a + n + b) for a, n, b in zip(low, source.shape, high)]
     return te.compute(shape, padded)

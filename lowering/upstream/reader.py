@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from xdsl.dialects import func, scf, tensor
+from xdsl.dialects import cf, func, scf, tensor
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
+from ...dialects import te
+from ...dialects.core.errors import Error, describe_location
+from ...dialects.core.sizes import Check, equal, require
 from ...dialects.core.types import TensorSpec
 from ...dialects.rules.expand import no_legalizer
 from ...dialects.te import Extent, Tensor
@@ -30,10 +33,14 @@ class UpstreamGraph(StageGraph):
                     raise unreadable(op, f"needs a constant axis below {len(shape)}, not {axis}")
                 return [shape[axis]]
             case tensor.CastOp():
-                source = self.tensor(op.source)
-                if not source.spec.agrees_with(TensorSpec.from_type(op.dest.type)):
-                    raise unreadable(op, f"{source.spec} is not a {op.dest.type}")
-                return [source]
+                return [self._cast(op)]
+            case cf.AssertOp():
+                if (holds := self.size(op.arg)) == 0:
+                    raise Error(op.msg.data)
+                self.require(
+                    [Check(holds, op.msg.data, describe_location(op.location))] * (holds != 1)
+                )
+                return []
             case scf.IfOp():
                 return read_if(op, self)
             case scf.ForOp():
@@ -51,6 +58,17 @@ class UpstreamGraph(StageGraph):
                 return [read_scalar_op(op, operands, scalar_dtype(type))]
             case _:
                 raise no_legalizer(op.name)
+
+    def _cast(self, op: tensor.CastOp) -> Tensor:
+        """The source, with the sizes that the result's type fixes."""
+        source, declared = self.tensor(op.source), TensorSpec.from_type(op.dest.type)
+        problem = f"{source.spec} is not a {op.dest.type}"
+        if not source.spec.agrees_with(declared):
+            raise unreadable(op, problem)
+        shape = [size if n is None else n for size, n in zip(source.spec.sizes, declared.shape)]
+        for size, found in zip(shape, source.spec.sizes):
+            require(equal(size, found), problem)
+        return source if tuple(shape) == source.spec.sizes else te.compute(shape, source)
 
     def _inline(self, op: func.CallOp) -> Sequence[Tensor | Extent]:
         callee = SymbolTable.lookup_symbol(op, op.callee)

@@ -34,8 +34,10 @@ _Input = tuple[SSAValue, Sequence[AffineExpr]]
 def write_formula(
     scope: BlockWriter, formula: Formula, operands: Sequence[SSAValue]
 ) -> list[SSAValue]:
-    for parameter, operand in zip(formula.inputs, operands, strict=True):
-        scope.bind_input(parameter, operand)
+    for parameter, operand in zip(formula.inputs, operands):
+        scope.bind(parameter, operand)
+    keys = (symbol.key for symbol in formula.symbols)
+    scope.given.update(zip(keys, operands[len(formula.inputs) :], strict=True))
     for each in schedule(formula.outputs):
         if each not in formula.outputs and (source := _copied(each)):
             scope.bind(each, scope.tensor(source))

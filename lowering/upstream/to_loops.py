@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import func, memref, scf, tensor
 from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType, UnknownLoc
@@ -19,9 +18,11 @@ from ...dialects.core.dense import keep_constants_exact, to_dense
 from ...dialects.core.errors import Error, located
 from ...dialects.rules import registry
 from ...dialects.rules.operation import RegisteredOp
+from ...dialects.rules.origins import entry_checks, origin_of
 from ...dialects.te.expr import Compute, Tensor, Update
 from ...dialects.te.tensor import schedule
 from ...passes.fusion_groups import GROUP
+from ..stages.effects import Effect, ReadSize, Require
 from ..stages.fusion import fuse
 from ..upstream.reader import UpstreamGraph
 from .buffers import Buffers, buffer_type
@@ -39,8 +40,11 @@ class ToLoopsPass(ModulePass):
 
     name = "relax-to-loops"
 
+    checks: bool = True
+    """Whether sizes that cannot be proven to fit get a `cf.assert`."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        buffers = Buffers()
+        buffers = Buffers(self.checks)
         _lower_regions(op, buffers)
         buffers.finish(op)
         keep_constants_exact(op)
@@ -85,13 +89,17 @@ def _is_formula(op: Operation) -> bool:
 
 def _lower_structure(op: Operation, buffers: Buffers) -> None:
     """Puts memrefs in place of the tensors that pass through functions and control flow."""
+    buffers.study(op)
     match op:
         case func.FuncOp(function_type=FunctionType(inputs=inputs, outputs=outputs)):
+            has_tensors = any(isinstance(each, TensorType) for each in inputs)
             op.function_type = FunctionType.from_lists(
                 [buffer_type(each) for each in inputs], [buffer_type(each) for each in outputs]
             )
             if (entry := op.body.blocks.first) is not None:
+                checks = entry_checks(op) if has_tensors and buffers.checks else []
                 buffers.retype(entry.args, is_owned=False)
+                buffers.writer(InsertPoint.at_start(entry), op.location).check(checks)
         case func.CallOp():
             buffers.lend(op)
             buffers.retype(op.results, is_owned=True)
@@ -109,17 +117,18 @@ def _lower_structure(op: Operation, buffers: Buffers) -> None:
             buffers.hand_over(op)
         case tensor.ExtractOp() if _has_tensors(op):
             buffers.lend(op)
-            _swap(op, memref.LoadOp.get(op.operands[0], op.indices))
+            _swap(op, memref.LoadOp.get(op.operands[0], op.indices), buffers)
         case tensor.DimOp() if _has_tensors(op):
             buffers.lend(op)
-            _swap(op, memref.DimOp(op.source, op.index))
+            _swap(op, memref.DimOp(op.source, op.index), buffers)
         case _:
             pass
     _lower_regions(op, buffers)
 
 
-def _swap(old: Operation, new: Operation) -> None:
+def _swap(old: Operation, new: Operation, buffers: Buffers) -> None:
     new.location, new.attributes = old.location, old.attributes
+    buffers.succeed(old.results[0], new.results[0])
     Rewriter.replace_op(old, new)
 
 
@@ -128,9 +137,9 @@ class _Run:
 
     def __init__(self, block: Block, buffers: Buffers) -> None:
         self._buffers = buffers
-        self._graph = UpstreamGraph()
+        self._graph = UpstreamGraph(buffers.analysis)
         self._ops: list[Operation] = []
-        self._scope = BlockWriter(Builder(InsertPoint.at_end(block)), UnknownLoc())
+        self._scope = buffers.writer(InsertPoint.at_end(block), UnknownLoc())
         self._bound: set[object] = set()
 
     def take(self, op: Operation) -> bool:
@@ -141,9 +150,11 @@ class _Run:
             self.add(op)
             return True
         if is_update_nest(op):
+            effects, checked = list(self._graph.effects), set(self._graph.checked)
             try:
                 self.add(op)
             except Error:  # then it stays a loop, over a buffer
+                self._graph.effects, self._graph.checked = effects, checked
                 return False
             return True
         return False
@@ -156,12 +167,14 @@ class _Run:
         """Answers with a size, for which the tensor itself need not exist."""
         if not _has_tensors(op) or not isinstance(self._graph[op.index], int):
             return False
+        if any(isinstance(each, ReadSize) for each in self._graph.effects):
+            return False
         self._graph.add(op)
-        size = self._graph.size(op.result)
+        size = self._graph.scalar(op.result)
         self._move_to(InsertPoint.before(op))
         self._scope.location = op.location
         value = self._scope.index(size)
-        self._graph.values[value] = size
+        self._buffers.analysis.bind([value], [self._graph.size(op.result)])
         Rewriter.replace_op(op, [], [value])
         return True
 
@@ -171,7 +184,7 @@ class _Run:
         for value, source in self._graph.inputs.items():
             if source not in self._bound:
                 self._bound.add(source)
-                scope.bind_input(source, partial(buffers.borrow, value, scope))
+                scope.bind(source, partial(buffers.borrow, value, scope))
         for source, array in self._graph.constants.items():
             if source not in self._bound:
                 self._bound.add(source)
@@ -183,21 +196,41 @@ class _Run:
         self._move_to(point)
         inside = {each for op in self._ops for each in op.walk()}
         needed = [r for op in self._ops for r in op.results if _must_exist(op, r, inside)]
-        outputs = fuse([self._graph.tensor(value) for value in needed], self._graph.barriers)
-        stages, written = iter(schedule(outputs)), dict[Tensor, Operation | None]()
-        for value, output in zip(needed, outputs, strict=True):
-            op = value.op
-            self._scope.location = op.location
-            while output not in written:
+        effects = [each for each in self._graph.effects if each.tensors or self._buffers.checks]
+        roots = [*(t for each in effects for t in each.tensors), *map(self._graph.tensor, needed)]
+        fused = dict(zip(roots, fuse(roots, self._graph.barriers)))
+        stages, written = iter(schedule(fused.values())), dict[Tensor, Operation | None]()
+
+        def compute(root: Tensor) -> Tensor:
+            while fused[root] not in written:
                 stage = next(stages)
                 written[stage] = self._write(stage) if stage.stage else None
+            return fused[root]
+
+        for effect in effects:
+            self._perform(effect.map(compute))
+        for value in needed:
+            op = value.op
+            self._scope.location = op.location
+            output = compute(self._graph.tensor(value))
             if (nest := written[output]) is not None:
                 nest.attributes.update(op.attributes)
             with located(op):
                 view = self._buffers.view(self._scope.tensor(output), value.type, self._scope)
+            self._buffers.succeed(value, view, self._graph.tensor(value).spec)
             value.replace_uses_with_if(view, lambda use: use.operation not in inside)
         for op in reversed(self._ops):
             Rewriter.erase_op(op)
+
+    def _perform(self, effect: Effect) -> None:
+        if isinstance(effect, Require):
+            self._scope.check([effect.check])
+            return
+        assert isinstance(effect, ReadSize)
+        size = self._scope.index(effect.tensors[0][()])
+        origin = origin_of(effect.symbol)
+        size.name_hint = origin.name if SSAValue.is_valid_name(origin.name) else None
+        self._buffers.successors[origin.value] = size
 
     def _write(self, result: Tensor) -> Operation:
         """Writes one stage into a new buffer, and gives its outermost op."""

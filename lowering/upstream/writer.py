@@ -7,13 +7,13 @@ Each op is placed in the outermost block where it is safe, and is written there 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.builder import Builder
-from xdsl.dialects import arith, memref, scf, tensor
+from xdsl.dialects import arith, cf, memref, scf, tensor
 from xdsl.dialects.builtin import (
     AnyFloat,
     FloatAttr,
@@ -28,7 +28,12 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import te
+from ...dialects.core.affine import Symbol
+from ...dialects.core.polynomials import compute
+from ...dialects.core.sizes import Check, SizeLike, affine_of
 from ...dialects.core.types import element_type, kind
+from ...dialects.rules.index_ops import IndexWriter, Term
+from ...dialects.rules.origins import origin_of
 from ...dialects.te.expr import (
     Call,
     Const,
@@ -36,6 +41,7 @@ from ...dialects.te.expr import (
     Extent,
     FoldResult,
     Load,
+    OpenSize,
     Var,
     as_expr,
     call,
@@ -69,9 +75,15 @@ class BlockWriter:
         self.parent = parent
         self.holds_loads = True
         """Loads may not move out: the block may be skipped, or it writes what they read."""
+        self.given: dict[Hashable, SSAValue] = {}
+        """The `index` for a symbol's key, where one is at hand."""
+        self.locate: Callable[[Any], SSAValue] = lambda value: value
+        """What has become of the value at which a size starts."""
         self._variables: set[Var] = set()
         self._known: dict[Expr | te.Tensor, Binding] = {}
-        self._conversions: dict[tuple[SSAValue | int, Attribute], SSAValue] = {}
+        self._conversions: dict[tuple[SSAValue, Attribute], SSAValue] = {}
+        self._indices = IndexWriter(lambda op: self.insert(op).results[0])
+        self._sizes: dict[Any, Term] = {}
 
     @property
     def block(self) -> Block:
@@ -91,17 +103,26 @@ class BlockWriter:
         if isinstance(key, Var):
             self._variables.add(key)
 
-    def bind_input(self, source: te.Tensor | Var, value: Binding) -> None:
-        """Binds a size, or a tensor along with its `?` sizes."""
-        self.bind(source, value)
-        for axis, size in enumerate(source.shape if isinstance(source, te.Tensor) else ()):
-            if isinstance(size, Var) and isinstance(source, te.Tensor):
-                self.bind(size, partial(self._measure, source, axis))
+    def size(self, size: SizeLike) -> Term:
+        """Computes an open size, outside all loops, from the values where its symbols start."""
+        root = self._home(())
+        return compute(affine_of(size), root._measure, root._apply, root._sizes)
 
-    def _measure(self, source: te.Tensor, axis: int) -> SSAValue:
-        held = self.tensor(source)
-        dim = memref.DimOp if isinstance(held.type, MemRefType) else tensor.DimOp
-        return self.insert(dim(held, self.index(axis))).result
+    def _measure(self, symbol: Symbol) -> SSAValue:
+        if (given := self.given.get(symbol.key)) is not None:
+            return given
+        origin = origin_of(symbol)
+        return self._indices.measure(origin, self.locate(origin.value))
+
+    def _apply(self, function: str, *terms: Term) -> Term:
+        if function in ("floordiv", "mod") and isinstance(terms[1], SSAValue):
+            terms = terms[0], self._indices.apply("max", terms[1], 1)  # if 0, no loop runs
+        return self._indices.apply(function, *terms)
+
+    def check(self, checks: Iterable[Check]) -> None:
+        for each in checks:
+            holds = self._indices.condition(self.size(each.condition))
+            self.insert(cf.AssertOp(holds, each.message))
 
     def tensor(self, source: te.Tensor) -> SSAValue:
         found = self._find(source)
@@ -120,10 +141,7 @@ class BlockWriter:
         number = node.value if isinstance(node, Const) else node
         if isinstance(number, Expr):
             return self.convert(self._emit(number), IndexType())
-        root, key = self._home(()), (number, IndexType())
-        if key not in root._conversions:
-            root._conversions[key] = self._pure(arith.ConstantOp(IntegerAttr(*key)))
-        return root._conversions[key]
+        return self._home(())._indices.index(number)
 
     def dynamic_sizes(self, shape: Sequence[Extent]) -> list[SSAValue]:
         return [self.index(size) for size in shape if not isinstance(size, int)]
@@ -187,6 +205,11 @@ class BlockWriter:
             return found
         if isinstance(node, Const):
             value = self._pure(_constant(node))
+        elif isinstance(node, OpenSize):
+            indices = self._home(())._indices
+            value = (indices.condition if node.dtype == "bool" else indices.index)(
+                self.size(node.size)
+            )
         elif isinstance(node, Call) and node.primitive != "if":
             for operand in node.operands:
                 if not isinstance(operand, Const):
@@ -250,7 +273,7 @@ class BlockWriter:
 
     def _flatten(self, node: Expr, guard: Expr, memo: dict[tuple[Expr, Expr], Expr]) -> Expr:
         """The same value where `guard` holds, with a branch around each load and no other."""
-        if isinstance(node, Const | Var) or self._find(node) is not None:
+        if isinstance(node, Const | Var | OpenSize) or self._find(node) is not None:
             return node
         if not isinstance(node, Call):
             return te.if_then_else(guard, node, te.const(0, node.dtype))

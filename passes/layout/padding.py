@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ...dialects.core.affine import Affine
 from ...dialects.core.constant import constant_value
 from ...dialects.core.dense import to_array
 from ...dialects.core.types import TensorSpec, is_runnable
-from ...dialects.indexing.affine import Affine
 from ...dialects.indexing.placement import Fill, Placement
 from ...dialects.indexing.search import substitute
 from ...dialects.ops.broadcasting import ElementwiseOp

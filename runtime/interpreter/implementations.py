@@ -7,7 +7,8 @@ from itertools import product
 from operator import methodcaller
 from typing import Any, cast
 
-from xdsl.dialects import arith, math, memref, tensor
+import numpy as np
+from xdsl.dialects import arith, cf, math, memref, tensor
 from xdsl.dialects.builtin import IndexType, IntegerType, ShapedType, UnrealizedConversionCastOp
 from xdsl.dialects.linalg import Linalg
 from xdsl.dialects.linalg import ops as linalg
@@ -24,19 +25,21 @@ from xdsl.interpreter import (
 from xdsl.interpreters.builtin import BuiltinFunctions
 from xdsl.interpreters.func import FuncFunctions
 from xdsl.interpreters.scf import ScfFunctions
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import IsTerminator, SymbolTable
 from xdsl.utils.hints import isa
 
 from ...dialects import te
 from ...dialects.core.constant import ConstantOp
-from ...dialects.core.errors import located
+from ...dialects.core.errors import Error, located
+from ...dialects.core.sizes import with_values
 from ...dialects.core.types import Array
 from ...dialects.rules import registry
-from ...dialects.rules.attributes import Attrs
-from ...dialects.rules.evaluate import evaluate, evaluate_call
-from ...dialects.rules.inference import attrs_of, tensor_operands
+from ...dialects.rules.evaluate import evaluate
+from ...dialects.rules.index_ops import is_index_arithmetic
+from ...dialects.rules.inference import tensor_operands
 from ...dialects.rules.operation import RegisteredOp
+from ...dialects.rules.origins import name_of
 from ...dialects.te.evaluate import evaluate as evaluate_formula
 from ...dialects.te.expr import as_expr
 from ...dialects.te.tensor import define
@@ -71,7 +74,7 @@ def install(interpreter: Interpreter) -> Semantics:
         if op_class not in table and not op_class.has_trait(IsTerminator):
             _register_if_missing(interpreter, op_class, _run_formula)
     table |= {linalg.IndexOp: _run_index, UnrealizedConversionCastOp: _run_cast}
-    table[ConstantOp] = _run_relax
+    table |= {ConstantOp: _run_relax, cf.AssertOp: _run_assert}
     for entry in registry.entries():
         if entry.op_class and issubclass(entry.op_class, RegisteredOp):
             table[entry.op_class] = _run_relax
@@ -157,14 +160,8 @@ def _run_cast(interpreter: Interpreter, op: UnrealizedConversionCastOp, values: 
 
 
 def _run_relax(interpreter: Interpreter, op: Operation, values: PythonValues) -> PythonValues:
-    arrays = [to_numpy(unbox(v), t.type) for v, t in zip(values, tensor_operands(op))]
-    if len(values) == len(arrays):
-        results = evaluate(op, arrays)
-    else:
-        attrs, sizes = attrs_of(op), map(unbox, values[len(arrays) :])
-        shape = tuple(next(sizes) if size is None else size for size in attrs.shape)
-        with located(op):
-            results = evaluate_call(op.name, arrays, Attrs(attrs, shape=shape))
+    tensors = [to_numpy(unbox(v), t.type) for v, t in zip(values, tensor_operands(op))]
+    results = evaluate(op, [*tensors, *(np.array(unbox(v)) for v in values[len(tensors) :])])
     return box_all(map(from_numpy, results, op.result_types), op.result_types, interpreter)
 
 
@@ -188,6 +185,27 @@ def _run_formula(interpreter: Interpreter, op: Operation, _: PythonValues) -> Py
         result = define((), as_expr(result))
     arrays = evaluate_formula([result], graph.constants)
     return box_all(map(from_numpy, arrays, op.result_types), op.result_types, interpreter)
+
+
+def _run_assert(interpreter: Interpreter, op: cf.AssertOp, values: PythonValues) -> PythonValues:
+    """A failure gives the values of the sizes that its condition is computed from."""
+    if unbox(values[0]):
+        return ()
+    sizes, seen, pending = dict[str, int](), set[SSAValue](), [op.arg]
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        if isinstance(owner := value.owner, Operation) and is_index_arithmetic(owner):
+            pending += reversed(owner.operands)
+        elif value.type == IndexType():
+            name = value.name_hint or "size"
+            if isinstance(owner, memref.DimOp | tensor.DimOp) and not value.name_hint:
+                axis = unbox(interpreter.get_values([owner.index])[0])
+                name = f"{name_of(owner.source)}.shape[{axis}]"
+            sizes[name] = unbox(interpreter.get_values([value])[0])
+    with located(op):
+        raise Error(with_values(op.msg.data, sizes))
 
 
 def _points(interpreter: Interpreter) -> list[tuple[int, ...]]:

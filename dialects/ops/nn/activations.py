@@ -9,7 +9,8 @@ from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
-from ...core.types import Array, TensorSpec, check_kind, normalize_axis, same_dtype, same_size
+from ...core.sizes import equal, require
+from ...core.types import Array, TensorSpec, check_kind, normalize_axis, same_dtype
 from ...layout.axes import Axes, Numbers
 from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
@@ -233,11 +234,14 @@ class PReluOp(SingleResultOp):
         data, alpha = types
         check_kind(data, "f")
         same_dtype(types)
-        channels = data.shape[normalize_axis(attrs.axis, data.ndim)]
+        channels = data.sizes[normalize_axis(attrs.axis, data.ndim)]
         if alpha.ndim != 1:
             raise Error(f"`alpha` must have rank 1, but is {alpha}")
-        if alpha.shape != (1,):
-            same_size("the numbers of slopes and of channels", alpha.shape[0], channels)
+        (slopes,) = alpha.sizes
+        require(
+            equal(slopes, 1) | equal(slopes, channels),
+            f"the numbers of slopes and of channels must be equal, but are {slopes} and {channels}",
+        )
         return data
 
     @classmethod

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from ... import te
+from ...core.sizes import equal, is_proven
 from ...core.types import Array
 from ...indexing import Layout
 from ...rules.attributes import Attrs
@@ -58,9 +59,9 @@ class AdaptiveAvgPoolOp(PoolOp):
             loops, at, count, inside = Loops(), {**point}, te.const(1), te.const(True)
             for axis in cls.SPATIAL if attrs.output_size else "":
                 length, parts, name = data.sizes[axis], sizes[axis], "k" + axis.lower()
-                if parts == 1 or (isinstance(length, int) and length % parts == 0):
+                if is_proven(equal(length % parts, 0)):
                     width = length // parts
-                    at[axis] = (point[axis] * width if parts > 1 else 0) + loops.over(width, name)
+                    at[axis] = (point[axis] * width if parts != 1 else 0) + loops.over(width, name)
                 else:
                     start = te.floordiv(point[axis] * length, parts)
                     width = te.floordiv((point[axis] + 1) * length + parts - 1, parts) - start

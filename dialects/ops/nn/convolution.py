@@ -9,6 +9,7 @@ from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import SizeLike, equal, require
 from ...core.types import Array, TensorSpec, same_size
 from ...indexing import Layout
 from ...layout.axes import Axes, Named
@@ -74,10 +75,9 @@ class AnyConvOp(SingleResultOp):
         return windows_of(cls.SPATIAL, [kernel[axis] for axis in cls.SPATIAL], attrs)
 
     @classmethod
-    def channels(cls, kernel: Sizes, axis: str, groups: int) -> Any:
+    def channels(cls, kernel: Sizes, axis: str, groups: int) -> SizeLike:
         """The number of input (`I`) or output (`O`) channels, over all groups."""
-        size = kernel[axis]
-        return size if axis == cls.WHOLE or size is None else size * groups
+        return kernel[axis] * (1 if axis == cls.WHOLE else groups)
 
     @classmethod
     def result_sizes(cls, data: Sizes, kernel: Sizes, attrs: Attrs) -> Sizes:
@@ -86,21 +86,21 @@ class AnyConvOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         *layouts, out_layout = cls.named_layouts(attrs)
-        data, kernel = (sizes_in(layout, spec.shape) for layout, spec in zip(layouts, types))
+        data, kernel = (sizes_in(layout, spec.sizes) for layout, spec in zip(layouts, types))
         if (groups := attrs.groups) < 1:
             raise Error(f"`groups` must be at least 1, but is {groups}")
         inputs, outputs = (cls.channels(kernel, axis, groups) for axis in "IO")
         inputs = same_size("the input channels of the data and the weight", data["C"], inputs)
         for what, count in (("input", inputs), ("output", outputs)):
-            if count is not None and count % groups:
-                raise Error(f"{groups} groups do not divide the {count} {what} channels")
+            problem = f"{groups} groups do not divide the {count} {what} channels"
+            require(equal(count % groups, 0), problem)
         dtype = product_dtype(types, attrs.out_dtype, "iuf")
         return spec_in(out_layout, cls.result_sizes(data, kernel, attrs), dtype)
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
         layouts = cls.named_layouts(attrs)
-        sizes = sizes_in(layouts[1], types[1].shape)
+        sizes = sizes_in(layouts[1], types[1].sizes)
         part, along = "IO".replace(cls.WHOLE, ""), [*cls.SPATIAL]
         in_kernel, in_result = {axis: "K" + axis for axis in cls.SPATIAL}, {"C": "O"}
         along += in_kernel.values()

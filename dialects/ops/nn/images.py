@@ -10,14 +10,15 @@ import numpy as np
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import SizeLike, equal, require
 from ...core.types import Array, TensorSpec
 from ...indexing import Layout
 from ...layout.axes import Label
 from ...te.expr import as_expr
 from ...te.simplify import simplify
 
-Sizes = dict[str, Any]
-"""Each axis's unblocked size, by letter: an integer, `None` for `?`, or a `te` expression."""
+Sizes = dict[str, SizeLike]
+"""Each axis's unblocked size, by letter."""
 
 Point = Mapping[str, te.Scalar]
 
@@ -30,25 +31,27 @@ def layout_of(attrs: Mapping[str, Any], name: str, letters: str) -> Layout:
     return layout
 
 
-def sizes_in(layout: Layout, shape: Sequence[Any]) -> Sizes:
+def sizes_in(layout: Layout, shape: Sequence[SizeLike]) -> Sizes:
     if len(shape) != len(layout):
         raise Error(f"the layout {layout} needs rank {len(layout)}, but got rank {len(shape)}")
     sizes: Sizes = {}
     for axis, size in zip(layout.axes, shape):
         if axis.block is None:
-            sizes[axis.name] = None if size is None else size * layout.factor(axis.name)
-        elif isinstance(size, int) and size != axis.block:
-            raise Error(f"the block {axis} of {layout} must have size {axis.block}, but has {size}")
+            sizes[axis.name] = size * layout.factor(axis.name)
+        else:
+            problem = f"the block {axis} of {layout} must have size {axis.block}, but has {size}"
+            require(equal(size, axis.block), problem)
     return sizes
 
 
-def shape_in(layout: Layout, sizes: Sizes) -> list[Any]:
-    shape: list[Any] = []
+def shape_in(layout: Layout, sizes: Sizes) -> list[SizeLike]:
+    shape: list[SizeLike] = []
     for axis in layout.axes:
         size, block = sizes[axis.name], layout.factor(axis.name)
-        if isinstance(size, int) and size % block:
-            raise Error(f"{axis.name} = {size} does not fill whole blocks of {layout}")
-        shape.append(axis.block or (None if size is None else size // block))
+        if block > 1:
+            problem = f"{axis.name} = {size} does not fill whole blocks of {layout}"
+            require(equal(size % block, 0), problem)
+        shape.append(axis.block or size // block)
     return shape
 
 
@@ -93,7 +96,7 @@ class Image:
 
     @property
     def sizes(self) -> Sizes:
-        return sizes_in(self.layout, self.tensor.shape)
+        return sizes_in(self.layout, self.tensor.spec.sizes)
 
     def __getitem__(self, point: Point) -> te.Expr:
         indices: list[te.Expr] = []
@@ -105,13 +108,14 @@ class Image:
 
 def to_plain(array: Array, layout: Layout, letters: str) -> Array:
     """An array with the axes `letters`, in that order and unblocked."""
-    sizes = sizes_in(layout, array.shape)
+    sizes: dict[str, Any] = sizes_in(layout, array.shape)
     return array.transpose(_order(layout, letters)).reshape([sizes[each] for each in letters])
 
 
 def from_plain(array: Array, letters: str, layout: Layout) -> Array:
     """The inverse of `to_plain`."""
-    shape, order = shape_in(layout, dict(zip(letters, array.shape))), _order(layout, letters)
+    shape: list[Any] = shape_in(layout, dict(zip(letters, array.shape)))
+    order = _order(layout, letters)
     return array.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 

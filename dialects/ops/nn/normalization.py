@@ -9,6 +9,7 @@ from xdsl.irdl import operand_def, result_def
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import equal, require
 from ...core.types import Array, TensorSpec, check_kind, normalize_axes, normalize_axis, same_dtype
 from ...layout.axes import Axes, Numbers
 from ...rules.attributes import Attrs
@@ -81,12 +82,14 @@ class NormOp(RelaxOp):
         data = types[0]
         check_kind(data, "f")
         cls.reduced_axes(data.ndim, attrs)
-        shape = [data.shape[axis] for axis in cls.parameter_axes(data.ndim, attrs)]
+        shape = [data.sizes[axis] for axis in cls.parameter_axes(data.ndim, attrs)]
         expected = TensorSpec(shape, same_dtype(types))
         for (name, _), spec in zip(cls.get_irdl_definition().operands[1:], types[1:]):
-            if not spec.agrees_with(expected):
-                raise Error(f"`{name}` must be {expected} to fit {data}, but is {spec}")
-            known = [n if m is None else m for m, n in zip(expected.shape, spec.shape)]
+            problem = f"`{name}` must be {expected} to fit {data}, but is {spec}"
+            require(spec.agrees_with(expected), problem)
+            for own, wanted in zip(spec.sizes, expected.sizes):
+                require(equal(own, wanted), problem)
+            known = [n if isinstance(n, int) else m for m, n in zip(expected.sizes, spec.sizes)]
             expected = TensorSpec(known, spec.dtype)
         return data
 
@@ -312,13 +315,10 @@ class GroupNormOp(ChannelNormOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         super().infer(types, attrs)
-        channels = (
-            types[0].shape[normalize_axis(attrs.channel_axis, types[0].ndim)]
-            or types[1].shape[0]
-            or 0
-        )
-        if attrs.num_groups < 1 or channels % attrs.num_groups:
-            raise Error(f"{attrs.num_groups} groups do not divide the {channels} channels")
+        channels = types[0].sizes[normalize_axis(attrs.channel_axis, types[0].ndim)]
+        for count in (channels, types[1].sizes[0]):
+            divides = attrs.num_groups >= 1 and equal(count % attrs.num_groups, 0)
+            require(divides, f"{attrs.num_groups} groups do not divide the {count} channels")
         return types[0]
 
     @classmethod

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from ... import te
+from ...core.sizes import minimum
 from ...core.types import Array, TensorSpec, check_kind, kind
 from ...indexing import Layout
 from ...layout.axes import Axes, Named
@@ -18,7 +19,6 @@ from ...rules.builder import Operand, Value, emit
 from ...rules.properties import bool_prop, ints_prop, str_prop
 from ...rules.registry import OpPattern
 from ...te.bounds import clamp
-from ...te.expr import as_extent
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..families import OP_DEFAULT, builder
 from ..numerics import working_dtype
@@ -92,7 +92,7 @@ class PoolOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         layout, out_layout = cls.named_layouts(attrs)
         check_kind(types[0], cls.KINDS)
-        sizes = cls.result_sizes(sizes_in(layout, types[0].shape), attrs)
+        sizes = cls.result_sizes(sizes_in(layout, types[0].sizes), attrs)
         return spec_in(out_layout, sizes, types[0].dtype)
 
     @classmethod
@@ -197,7 +197,7 @@ class SlidingPoolOp(PoolOp):
             if w not in clipped:
                 return loops.over(w.size, name)
             # The loop runs over as many taps as the input can hold, from the first that is on it.
-            most = as_extent(te.minimum((sizes[w.axis] - 1) // w.dilation + 1, w.size))
+            most = minimum((sizes[w.axis] - 1) // w.dilation + 1, w.size)
             first = clamp(_taps_before(w, position, w.before), 0, w.size - most)
             return first + loops.over(most, name)
 

@@ -10,13 +10,13 @@ from xdsl.irdl import operand_def
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import equal, require
 from ...core.types import Array, TensorSpec
 from ...layout.axes import Axes, PerAxis
 from ...rules.attributes import Attrs, typed_number
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
 from ...te.bounds import clamp_index
-from ...te.expr import as_expr
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
 
@@ -55,12 +55,11 @@ class PadOp(SingleResultOp):
         added = [before + after for before, after in _pairs(attrs)]
         if attrs.pad_mode == "constant":
             typed_number(attrs.pad_value, data.dtype)
-        elif any(size == 0 and more for size, more in zip(data.shape, added)):
-            raise Error(
-                f"an empty axis of {data} has nothing to pad with in `{attrs.pad_mode}` mode"
-            )
-        shape = [None if size is None else size + more for size, more in zip(data.shape, added)]
-        return TensorSpec(shape, data.dtype)
+        else:
+            problem = f"an empty axis of {data} has nothing to pad with in `{attrs.pad_mode}` mode"
+            for size, more in zip(data.sizes, added):
+                require((size > 0) | equal(more, 0), problem)
+        return TensorSpec([size + more for size, more in zip(data.sizes, added)], data.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -69,15 +68,13 @@ class PadOp(SingleResultOp):
 
         def element(*indices: te.Expr) -> te.Expr:
             source = [index - before for index, (before, _) in zip(indices, pairs)]
-            fill = attrs.pad_value
             if attrs.pad_mode != "constant":
-                fill = 0  # used only if a `?` axis is empty at run time
                 for axis in padded:
                     source[axis] = _fold_inside(source[axis], data.shape[axis], attrs.pad_mode)
-                inside = [as_expr(data.shape[axis]) > 0 for axis in padded]
-            else:
-                inside = [(source[a] >= 0) & (source[a] < data.shape[a]) for a in padded]
-            return te.if_then_else(te.all(*inside), data[source], te.const(fill, data.dtype))
+                return data[source]
+            inside = [(source[a] >= 0) & (source[a] < data.shape[a]) for a in padded]
+            fill = te.const(attrs.pad_value, data.dtype)
+            return te.if_then_else(te.all(*inside), data[source], fill)
 
         return te.compute([size + sum(pair) for size, pair in zip(data.shape, pairs)], element)
 
@@ -135,11 +132,10 @@ class PixelShuffleOp(SingleResultOp):
         check_at_least(attrs, "upscale_factor", 1)
         if data.ndim < 3:
             raise Error(f"the input must have rank 3 or more, but is {data}")
-        *batch, channels, height, width = data.shape
-        if channels and channels % r**2:
-            raise Error(f"{channels} channels do not divide by {r**2}, the factor squared")
-        shape = [*batch, channels and channels // r**2, height and height * r, width and width * r]
-        return TensorSpec(shape, data.dtype)
+        *batch, channels, height, width = data.sizes
+        problem = f"{channels} channels do not divide by {r**2}, the factor squared"
+        require(equal(channels % r**2, 0), problem)
+        return TensorSpec([*batch, channels // r**2, height * r, width * r], data.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

@@ -8,11 +8,13 @@ from xdsl.irdl import operand_def, opt_operand_def
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import SizeLike, equal, maximum, require
 from ...core.types import Array, TensorSpec, check_kind, same_dtype, same_size
 from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
 from ...rules.properties import float_prop, int_prop, str_prop
 from ...rules.registry import OpPattern
+from ...te.expr import as_extent
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..broadcasting import broadcast_indices
 from ..numerics import working_dtype
@@ -56,31 +58,32 @@ class AttentionOp(SingleResultOp):
         if (ranks := [spec.ndim for spec in types[:3]]) != [4] * 3:
             raise Error(f"query, key and value must have rank 4, but have {ranks}")
         check_kind(types[0], "f")
-        q, k, v = (spec.shape for spec in types[:3])
-        batch = same_size("the batch sizes", q[0], k[0], v[0])
-        keys = same_size("the lengths of key and value", k[1], v[1])
-        shared = same_size("the heads of key and value", k[2], v[2])
-        same_size("the features of query and key", q[3], k[3])
-        if shared == 0 or (shared and q[2] and q[2] % shared):
-            raise Error(f"the key's {shared} heads do not divide the query's {q[2]}")
+        batch, heads, queries, keys, shared, _ = _sizes(types)
+        divides = (shared >= 1) & equal(heads % maximum(shared, 1), 0)
+        require(divides, f"the key's {shared} heads do not divide the query's {heads}")
         for bias in types[3:]:
-            scores = batch, q[2], q[1], keys
-            pairs = zip(bias.shape[::-1], scores[::-1])
-            if bias.ndim > 4 or any(m not in (1, n) and None not in (m, n) for m, n in pairs):
-                raise Error(f"the bias {bias} does not broadcast to the scores {scores}")
+            scores = batch, heads, queries, keys
+            problem = f"the bias {bias} does not broadcast to the scores {scores}"
+            require(bias.ndim <= 4, problem)
+            for own, wanted in zip(bias.sizes[::-1], scores[::-1]):
+                require(equal(own, 1) | equal(own, wanted), problem)
         if attrs.causal_mask not in (None, "TopLeft", "BottomRight"):
             raise Error(
                 f"`causal_mask` must be TopLeft or BottomRight, but is {attrs.causal_mask!r}"
             )
         if attrs.window_size is not None and (attrs.window_size < 1 or not attrs.causal_mask):
             raise Error(f"`window_size` {attrs.window_size} must be positive, with a `causal_mask`")
-        return TensorSpec((batch, q[1], q[2], v[3]), same_dtype(types))
+        return TensorSpec((batch, queries, heads, types[2].sizes[3]), same_dtype(types))
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         query, key, value = map(widened, tensors[:3])
-        (batch, queries, heads, features), (_, keys, shared, _) = (t.shape for t in tensors[:2])
-        shape, run = (batch, heads, queries, keys), te.floordiv(heads, shared)
+        sizes = _sizes([tensor.spec for tensor in tensors])
+        batch, heads, queries, keys, shared, features = map(as_extent, sizes)
+        shape, run = (
+            (batch, heads, queries, keys),
+            1 if heads is shared else te.floordiv(heads, shared),
+        )
         d, j = te.reduce_axis((0, features), "d"), te.reduce_axis((0, keys), "j")
         scale = attrs.scale
         if scale is None:
@@ -134,6 +137,19 @@ class AttentionOp(SingleResultOp):
         powers = np.exp(scores - scores.max(3, keepdims=True, initial=-np.inf))
         is_blind = np.isneginf(scores).all(3, keepdims=True)
         return (np.where(is_blind, 0, powers / powers.sum(3, keepdims=True)) @ v).swapaxes(1, 2)
+
+
+def _sizes(types: Types) -> tuple[SizeLike, ...]:
+    """The batch, the query's heads, the queries, the keys, the key's heads and the features."""
+    q, k, v = (spec.sizes for spec in types[:3])
+    return (
+        same_size("the batch sizes", q[0], k[0], v[0]),
+        q[2],
+        q[1],
+        same_size("the lengths of key and value", k[1], v[1]),
+        same_size("the heads of key and value", k[2], v[2]),
+        same_size("the features of query and key", q[3], k[3]),
+    )
 
 
 def attention(

@@ -15,6 +15,7 @@ import numpy as np
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import Size, SizeLike, maximum, require
 from ...core.types import Array
 from ...indexing import Layout
 from ...rules.attributes import Attrs
@@ -56,8 +57,6 @@ class _Phases:
 
     @staticmethod
     def of(w: Window) -> "_Phases":
-        if not isinstance(w.size, int):
-            raise Error(f"the size of the weight's {w.axis} axis must be known to lower it")
         common = math.gcd(w.stride, w.dilation)
         period, skip = w.stride // common, w.dilation // common
         first_step = -(((min(period, w.size) - 1) * w.dilation - w.before) // w.stride)
@@ -69,10 +68,10 @@ class _Phases:
         runs = [(range(longer), taps + 1), (range(longer, self.period), taps)]
         return [(phases, count) for phases, count in runs if phases and count]
 
-    def steps(self, length: Any) -> Any:
+    def steps(self, length: SizeLike) -> SizeLike:
         """How many steps it takes to fill a result of that length."""
         count = (self.window.before + length - 1) // self.window.stride + 1 - self.first_step
-        return max(count, 0) if isinstance(count, int) else te.maximum(count, 0)
+        return maximum(count, 0)
 
     def locate(self, index: te.Scalar) -> tuple[te.Scalar, te.Scalar, te.Scalar]:
         """For an output index: whether any tap can reach it, its step, and its phase."""
@@ -116,13 +115,9 @@ class TransposedConvOp(AnyConvOp):
                     f"`output_padding` {extra} must be below the stride {w.stride} "
                     f"or the dilation {w.dilation}"
                 )
-            if data[w.axis] is None or w.size is None:
-                sizes[w.axis] = None
-                continue
             length = (data[w.axis] - 1) * w.stride + w.span + extra - w.before - w.after
-            if isinstance(length, int) and length < 1:
-                raise Error(f"the result would have {w.axis} = {length}")
-            sizes[w.axis] = length if isinstance(length, int) else te.maximum(length, 0)
+            require(length >= 1, f"the result would have {w.axis} = {length}")
+            sizes[w.axis] = length
         return sizes
 
     @classmethod
@@ -130,7 +125,6 @@ class TransposedConvOp(AnyConvOp):
         data, weight, out_layout = cls.images(tensors, attrs)
         sizes = cls.result_sizes(data.sizes, weight.sizes, attrs)
         windows = cls.windows(weight.sizes, attrs)
-        axes = {w.axis: _Phases.of(w) for w in windows}
         wide = accumulator_dtype([tensor.dtype for tensor in tensors], attrs.out_dtype)
         dtype = attrs.out_dtype or tensors[0].dtype
         inputs, outputs = weight.sizes["I"] // attrs.groups, weight.sizes["O"]
@@ -153,12 +147,16 @@ class TransposedConvOp(AnyConvOp):
             term = te.if_then_else(lands, product(data, at, taps, loops), 0)
             return loops.sum(term).astype(dtype)
 
-        # Phases also compute what the padding cuts off. If that is most of it, test each tap.
+        # Phases need the number of taps, and also compute what the padding cuts off. If that is
+        # most of it, each tap is tested instead.
         if any(
-            w.is_mostly_padding(data.sizes[w.axis], sizes[w.axis] * w.size, w.size) for w in windows
+            isinstance(w.size, Size)
+            or w.is_mostly_padding(data.sizes[w.axis], sizes[w.axis] * w.size, w.size)
+            for w in windows
         ):
             return Image.compute(out_layout, sizes, gather, "conv").tensor
 
+        axes = {w.axis: _Phases.of(w) for w in windows}
         steps = {axis: each.steps(sizes[axis]) for axis, each in axes.items()}
         offsets = {axis: each.lead - each.first_step for axis, each in axes.items()}
         source = shifted(data, offsets, {a: steps[a] + each.lead for a, each in axes.items()}, 0)

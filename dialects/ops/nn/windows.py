@@ -1,6 +1,6 @@
 """Windows that slide over the spatial axes: what convolutions and pools share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from ... import te
 from ...core.errors import Error
+from ...core.sizes import SizeLike, equal, is_proven, maximum, minimum, require, typical
 from ...core.types import Array
 from ...rules.attributes import Attrs
-from ...te.expr import same_extent
 from .images import Image, Point, Sizes, unblocked
 
 Ints = int | Sequence[int]
@@ -18,8 +18,6 @@ Ints = int | Sequence[int]
 
 _SMALL_PADDING = 4
 """Padding up to this width is always stored, however short the axis is."""
-_ASSUMED_LENGTH = 64
-"""Stands in for a `?` size when a formula is chosen. The choice affects only speed."""
 
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
@@ -63,7 +61,7 @@ def spelled_out(op_name: str, rank: int, **attrs: Any) -> dict[str, tuple[int, .
 
 @dataclass(frozen=True)
 class Window:
-    """How a window moves along one axis. `size` may be an integer, `None` or an expression."""
+    """How a window moves along one axis. A reference sees only integers."""
 
     axis: str
     size: Any
@@ -79,37 +77,31 @@ class Window:
 
     def positions(self, length: Any) -> Any:
         """The number of window positions along an axis of that length."""
-        if length is None or self.size is None:
-            return None
         room = length + self.before + self.after - self.span
         steps = (room + (self.stride - 1) * self.ceil_mode) // self.stride
         if self.ceil_mode:  # the last window is dropped if it starts past the input
-            past = steps * self.stride >= length + self.before
-            steps -= past if isinstance(past, int) else te.cast(past, "int64")
-        if not isinstance(steps, int):
-            return te.maximum(steps + 1, 0)
-        if steps < 0:
-            raise Error(
-                f"a window that spans {self.span} does not fit {self.axis} = {length} "
-                f"with padding {self.before} and {self.after}"
-            )
+            steps -= steps * self.stride >= length + self.before
+        require(
+            steps >= 0,
+            f"a window that spans {self.span} does not fit {self.axis} = {length} "
+            f"with padding {self.before} and {self.after}",
+        )
         return steps + 1
 
-    def reach(self, length: Any) -> Any:
+    def reach(self, length: SizeLike) -> SizeLike:
         """The length of the padded axis, up to the end of the last window."""
         padded = length + self.before + self.after
         if not self.ceil_mode:
             return padded
-        end = (self.positions(length) - 1) * self.stride + self.span
-        return max(end, padded) if isinstance(end, int) else te.maximum(end, padded)
+        return maximum((self.positions(length) - 1) * self.stride + self.span, padded)
 
-    def is_mostly_padding(self, *useful: te.Extent) -> bool:
-        """Whether the padding, with what `ceil_mode` may add, exceeds the sum of these lengths."""
-        padding = (
-            self.before + self.after + (min(self.stride, self.span) - 1 if self.ceil_mode else 0)
-        )
-        lengths = [each if isinstance(each, int) else _ASSUMED_LENGTH for each in useful]
-        return padding > sum(lengths) + _SMALL_PADDING
+    def is_mostly_padding(self, *useful: SizeLike) -> bool:
+        """Whether the padding, with what `ceil_mode` may add, exceeds the sum of these lengths.
+
+        The answer chooses a formula, and affects only speed.
+        """
+        overhang = minimum(self.stride, self.span) - 1 if self.ceil_mode else 0
+        return typical(self.before + self.after + overhang - sum(useful)) > _SMALL_PADDING
 
     def taps_inside(self, length: int) -> Sequence[int]:
         """For references: the taps to visit, which include all that ever fall on the input."""
@@ -134,10 +126,10 @@ class Window:
         return slice(first, stop), slice(start, last + 1, self.stride)
 
 
-def windows_of(letters: str, sizes: Sequence[Any], attrs: Attrs) -> list[Window]:
+def windows_of(letters: str, sizes: Sequence[SizeLike], attrs: Attrs) -> list[Window]:
     rank = len(letters)
-    if any(isinstance(size, int) and size < 1 for size in sizes):
-        raise Error(f"a window must not be empty, but has the size {list(sizes)}")
+    for size in sizes:
+        require(size >= 1, f"a window must not be empty, but has the size {list(sizes)}")
     strides, dilation = (per_axis(name, attrs[name], rank) for name in ("strides", "dilation"))
     padding, ceil_mode = both_sides(attrs.padding, rank), attrs.get("ceil_mode", False)
     columns = zip(letters, sizes, strides, dilation, padding[:rank], padding[rank:])
@@ -148,7 +140,7 @@ def slid_sizes(sizes: Sizes, windows: Sequence[Window]) -> Sizes:
     return sizes | {window.axis: window.positions(sizes[window.axis]) for window in windows}
 
 
-def shifted(image: Image, offsets: Mapping[str, int], lengths: Sizes, fill: te.Scalar) -> Image:
+def shifted(image: Image, offsets: Sizes, lengths: Sizes, fill: te.Scalar) -> Image:
     """A stage of sizes `lengths` that holds `image` at `offsets`, and `fill` elsewhere."""
     sizes = image.sizes
 
@@ -163,7 +155,7 @@ def shifted(image: Image, offsets: Mapping[str, int], lengths: Sizes, fill: te.S
 def _padded(image: Image, windows: Sequence[Window], fill: te.Scalar) -> Image:
     sizes = image.sizes
     lengths = {w.axis: w.reach(sizes[w.axis]) for w in windows}
-    if all(same_extent(length, sizes[axis]) for axis, length in lengths.items()):
+    if all(length == sizes[axis] for axis, length in lengths.items()):
         return image
     return shifted(image, {w.axis: w.before for w in windows}, lengths, fill)
 
@@ -171,17 +163,17 @@ def _padded(image: Image, windows: Sequence[Window], fill: te.Scalar) -> Image:
 class Loops(list[te.Expr]):
     """The axes of a reduction, without those that would take only one step."""
 
-    def over(self, extent: te.Extent, name: str) -> te.Scalar:
-        if isinstance(extent, int) and extent == 1:
+    def over(self, extent: SizeLike, name: str) -> te.Scalar:
+        if extent == 1:
             return 0
         self.append(te.reduce_axis((0, extent), name))
         return self[-1]
 
-    def over_blocks(self, extent: te.Extent, blocks: Sequence[int], name: str) -> te.Scalar:
+    def over_blocks(self, extent: SizeLike, blocks: Sequence[int], name: str) -> te.Scalar:
         """An index made of one loop for each level of blocking, so that it needs no division."""
         index: te.Scalar = 0
         for block in sorted(set(blocks), reverse=True):
-            if block > 1 and isinstance(extent, int) and extent % block == 0:
+            if block > 1 and is_proven(equal(extent % block, 0)):
                 index, extent = index + self.over(extent // block, name) * block, block
         return index + self.over(extent, name)
 

@@ -141,7 +141,7 @@ class Node:
         return array.ravel().tolist()
 
     def sizes(self, value: Value) -> list[Extent]:
-        return [self.evaluator.size(value, axis) for axis in range(value.ndim)]
+        return value.sizes
 
 
 def static_size(value: Value, axis: int) -> int:

@@ -12,7 +12,6 @@ from ....dialects.core.types import TensorSpec, normalize_axes, normalize_axis
 from ....dialects.rules.builder import Value
 from ....dialects.rules.inference import attrs_of
 from ..model import read_dtype
-from ..partial import size_product
 from .common import cast, check_fits, positions, reshape, widen
 from .node import Node, converts, static_size
 
@@ -36,7 +35,7 @@ def softmax(node: Node, x: Value) -> Value:
         return function(x, axis)
     # Older opsets work on all axes from `axis` on as one.
     sizes = node.sizes(x)
-    return reshape(function(reshape(x, [*sizes[:axis], size_product(sizes[axis:])]), axis), sizes)
+    return reshape(function(reshape(x, [*sizes[:axis], math.prod(sizes[axis:])]), axis), sizes)
 
 
 def _producer(value: SSAValue, *path: type[Operation]) -> Operation | None:
@@ -71,7 +70,7 @@ def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value,
                     f"with `spatial` = 0, {each.spec} must be shaped as a sample of {x.spec}"
                 )
         batch, *sample = sizes = node.sizes(x)
-        flat = reshape(x, [batch, size_product(sample)])
+        flat = reshape(x, [batch, math.prod(sample)])
         return reshape(_batch_norm(node, flat, *map(ops.flatten, parameters))[0], sizes)
     return _batch_norm(node, x, *parameters)
 
@@ -174,7 +173,7 @@ def local_response_norm(node: Node, x: Value) -> Value:
     if size < 1 or x.ndim < 2:
         raise Error(f"needs a positive `size` and a channel axis, but got {size} and {x.spec}")
     batch, channels, *image = sizes = node.sizes(x)
-    squares = reshape(wide * wide, [batch, 1, channels, size_product(image)])
+    squares = reshape(wide * wide, [batch, 1, channels, math.prod(image)])
     padding = [(size - 1) // 2, 0, size // 2, 0]
     mean = ops.nn.avg_pool2d(squares, (size, 1), padding=padding, count_include_pad=True)
     scale = ops.power(node["bias"] + node["alpha"] * reshape(mean, sizes), node["beta"])

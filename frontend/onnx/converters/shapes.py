@@ -1,12 +1,14 @@
 """Ops that read shapes, or move elements without looking at them."""
 
+import math
 from itertools import accumulate
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
+from ....dialects.core.sizes import left_over, minimum
 from ....dialects.core.types import normalize_axes, normalize_axis
 from ....dialects.rules.builder import Size, Value, as_value
-from ..partial import Extent, divide_sizes, size_product, smaller_size
+from ..partial import Extent
 from .common import as_scalar, count_up, cut, join, reshape
 from .node import Node, converts, static_shape, static_size
 
@@ -18,7 +20,7 @@ def shape_of(node: Node, x: Value) -> Value:
 
 @converts("Size")
 def size_of(node: Node, x: Value) -> Value:
-    return as_scalar(node.evaluator.to_tensor([size_product(node.sizes(x))]))
+    return as_scalar(node.evaluator.to_tensor([math.prod(node.sizes(x))]))
 
 
 @converts("Reshape")
@@ -39,7 +41,7 @@ def reshape_to(node: Node, x: Value, shape: Value) -> Value:
                 others.append(size)
         if 0 in others:
             raise Error(f"the -1 in {new} could be any size")
-        new[new.index(-1)] = divide_sizes(size_product(old), size_product(others))
+        new[new.index(-1)] = left_over(math.prod(old), math.prod(others))
     return reshape(x, new)
 
 
@@ -47,7 +49,7 @@ def reshape_to(node: Node, x: Value, shape: Value) -> Value:
 def flatten(node: Node, x: Value) -> Value:
     sizes, axis = node.sizes(x), node["axis"]
     axis = axis if axis == x.ndim else normalize_axis(axis, x.ndim)
-    return reshape(x, [size_product(sizes[:axis]), size_product(sizes[axis:])])
+    return reshape(x, [math.prod(sizes[:axis]), math.prod(sizes[axis:])])
 
 
 @converts("Squeeze")
@@ -122,7 +124,7 @@ def slice_(
         if isinstance(stop, Size):
             if (start, step) != (0, 1):
                 raise Error("a slice up to a `?` size must start at 0 with step 1: give `shapes`")
-            x = ops.take(x, count_up(smaller_size(stop, x.size(axis))), axis)
+            x = ops.take(x, count_up(minimum(stop, x.size(axis))), axis)
         elif size is None and step > 0:
             slices.append((axis, start, stop, step))
         else:

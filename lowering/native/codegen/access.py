@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ....dialects.indexing.affine import Affine, Quotient, Symbol
+from ....dialects.core.affine import Affine, Quotient, Symbol
 from ....dialects.te.expr import Expr, Load, Tensor, Var
 from ....dialects.te.simplify import from_affine, node_of
 from ..planning.nest import address, itemsize, sole_variable

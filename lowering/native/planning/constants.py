@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ....dialects.core.affine import Affine
 from ....dialects.core.types import Array
-from ....dialects.indexing.affine import Affine
 from ....dialects.te.evaluate import evaluate
 from ....dialects.te.expr import Compute, Expr, Load, Tensor, Var, const
 from ....dialects.te.rewrite import Rewriter, substitute

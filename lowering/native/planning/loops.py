@@ -4,7 +4,7 @@ adjacent loops that are contiguous in every access."""
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ....dialects.indexing.affine import Quotient, Symbol
+from ....dialects.core.affine import Quotient, Symbol
 from ....dialects.te.expr import Call, Var, const, walk
 from ....dialects.te.simplify import from_affine, node_of, to_affine
 from .cpu import Cpu

@@ -10,8 +10,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from ....dialects.core.affine import Affine
 from ....dialects.core.types import Array
-from ....dialects.indexing.affine import Affine
 from ....dialects.te.expr import Expr, Load, Tensor, load
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import from_affine, to_affine

@@ -9,8 +9,8 @@ from typing import cast
 
 import numpy as np
 
+from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
 from ....dialects.core.types import Array
-from ....dialects.indexing.affine import Affine, Quotient, Remainder, Symbol
 from ....dialects.te.expr import (
     Call,
     Const,

@@ -6,7 +6,7 @@ A concatenation becomes a copy for each operand, and a pad becomes a copy and it
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ....dialects.indexing.affine import Affine, Symbol
+from ....dialects.core.affine import Affine, Symbol
 from ....dialects.te.bounds import clamp_index
 from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, call, const, load, walk
 from ....dialects.te.rewrite import Rewriter

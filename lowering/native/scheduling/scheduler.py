@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....dialects.indexing.affine import Quotient, Symbol
+from ....dialects.core.affine import Quotient, Symbol
 from ....dialects.te.expr import Call, Expr, Fold, FoldResult, Load, Var, loads, walk
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu

@@ -3,7 +3,7 @@
 // RUN: xdsl-opt %t.onnx -f 'onnx{shapes="image=2x3x8x8"}' | filecheck %s --check-prefix=STATIC
 // RUN: xdsl-opt %t.onnx -f 'onnx{shapes="image=2x3x8x8"}' -p 'relax-convert-layout{layout=NHWC},relax-fold-constants' | filecheck %s --check-prefix=NHWC
 
-// CHECK:      func.func @main(%[[X:.*]]: tensor<?x3x8x8xf32> {onnx.name = "image"}) -> (tensor<?x32xf32> {onnx.name = "features"})
+// CHECK:      func.func @main(%[[X:.*]]: tensor<?x3x8x8xf32> {onnx.name = "image", relax.dims = ["batch", none, none, none]}) -> (tensor<?x32xf32> {onnx.name = "features"})
 // CHECK-NEXT:   %[[W:.*]] = relax.constant {{.*}} : tensor<2x3x1x1xf32>
 // CHECK-NEXT:   %[[A:.*]] = relax.nn.conv2d(%[[X]], %[[W]])
 // CHECK-NEXT:   %[[BIAS:.*]] = relax.constant {{.*}} : tensor<1x2x1x1xf32>
@@ -13,7 +13,7 @@
 // CHECK-NEXT:   relax.constant
 // CHECK-NEXT:   %[[D:.*]] = relax.nn.conv2d
 // CHECK-NEXT:   arith.constant 0 : index
-// CHECK-NEXT:   %[[BATCH:.*]] = tensor.dim %[[D]]
+// CHECK-NEXT:   %[[BATCH:.*]] = tensor.dim %[[X]]
 // CHECK-NEXT:   relax.reshape(%[[D]], %[[BATCH]]) : {{.*}} -> tensor<?x32xf32>
 // CHECK-NEXT:   func.return
 

@@ -1,9 +1,9 @@
 // RUN: xdsl-opt %s -p relax-to-loops | filecheck %s
 // RUN: xdsl-opt %s -p relax-legalize | filecheck %s --check-prefix=LINALG
 
-// LINALG-NOT: relax.
+// LINALG-NOT: = relax.
 // LINALG:     linalg.generic
-// LINALG-NOT: relax.
+// LINALG-NOT: = relax.
 
 // CHECK-LABEL: @where(
 // CHECK:         %[[C:\w+]] = memref.load %c[

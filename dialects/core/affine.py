@@ -7,7 +7,7 @@ Every rewrite is exact, but the form is not canonical: equal functions may compa
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import gcd, inf
 from typing import Any
@@ -23,6 +23,8 @@ class Symbol:
     key: Hashable
     low: Bound = -inf
     high: Bound = inf
+    limit: Affine | None = field(default=None, compare=False, repr=False)
+    """An expression that the symbol is below, such as the open extent of its loop."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,21 @@ class Affine:
         self.constant = constant
 
     @staticmethod
-    def symbol(key: Hashable, low: Bound = -inf, high: Bound = inf) -> Affine:
-        return Affine(constant=int(low)) if low == high else Affine({Symbol(key, low, high): 1})
+    def symbol(
+        key: Hashable, low: Bound = -inf, high: Bound = inf, limit: Affine | None = None
+    ) -> Affine:
+        return Affine.of(Symbol(key, low, high, limit))
+
+    @staticmethod
+    def of(atom: Atom) -> Affine:
+        return Affine(constant=int(atom.low)) if atom.low == atom.high else Affine({atom: 1})
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the expression is nothing more."""
+        if self.constant or len(self.terms) != 1:
+            return None
+        return next((atom for atom, coefficient in self.terms.items() if coefficient == 1), None)
 
     @cached_property
     def low(self) -> Bound:

@@ -1,0 +1,307 @@
+"""Products, quotients, minima and choices of quasi-affine expressions, and proofs about them.
+
+Each of these is an `Applied` symbol, so the affine algebra carries it along without looking in.
+Products are multiplied out, so equal polynomials compare equal. A condition is an expression
+that is 0 or 1.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from math import gcd
+from typing import Any
+
+from .affine import Affine, Atom, Bound, Quotient, Remainder, Symbol
+
+ZERO, ONE = Affine(), Affine(constant=1)
+
+_MOST_TERMS = 64
+"""A product that would have more is not multiplied out."""
+_MOST_PROOF_STEPS = 64
+
+
+@dataclass(frozen=True)
+class Applied(Symbol):
+    """One of the `FUNCTIONS`, on operands for which it is not affine."""
+
+    function: str = field(default="", compare=False)
+    operands: tuple[Affine, ...] = field(default=(), compare=False)
+
+    @cached_property
+    def leaves(self) -> tuple[Symbol, ...]:
+        return leaves(*self.operands)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max(map(_depth, self.operands))
+
+
+def leaves(*values: Affine) -> tuple[Symbol, ...]:
+    """The unknowns that the expressions depend on."""
+    symbols = (each for value in values for each in value.symbols())
+    inner = (each.leaves if isinstance(each, Applied) else (each,) for each in symbols)
+    return tuple(dict.fromkeys(leaf for each in inner for leaf in each))
+
+
+def operands_of(function: str, value: Affine) -> tuple[Affine, ...]:
+    """The operands of `value` if it is just that function, and otherwise `value` alone."""
+    atom = value.atom
+    return atom.operands if isinstance(atom, Applied) and atom.function == function else (value,)
+
+
+def factors(atom: Atom) -> tuple[Affine, ...]:
+    return operands_of("mul", Affine({atom: 1}))
+
+
+def _apply(
+    function: str, operands: Iterable[Affine], low: Bound, high: Bound, limit: Affine | None = None
+) -> Affine:
+    listed = tuple(operands)
+    commutes = function in ("mul", "max", "min")
+    key: Hashable = frozenset(Counter(listed).items()) if commutes else listed
+    return Affine.of(Applied((function, key), low, high, limit, function, listed))
+
+
+def _monomial(parts: Sequence[Affine]) -> Affine:
+    if len(parts) <= 1:
+        return parts[0] if parts else ONE
+    low = high = 1
+    for part in parts:
+        corners = [x * y if x and y else 0 for x in (low, high) for y in (part.low, part.high)]
+        low, high = min(corners), max(corners)
+    return _apply("mul", parts, low, high)
+
+
+def multiply(a: Affine, b: Affine) -> Affine:
+    if not a.terms or not b.terms:
+        return a * b.constant if a.terms else b * a.constant
+    if len(a.terms) * len(b.terms) > _MOST_TERMS:
+        return _monomial([a, b])
+    total = a * b.constant + Affine(b.terms) * a.constant
+    for x, m in a.terms.items():
+        for y, n in b.terms.items():
+            total += _monomial([*factors(x), *factors(y)]) * (m * n)
+    return total
+
+
+def long_division(a: Affine, divisor: Affine) -> tuple[Affine, Affine]:
+    """`(whole, rest)` with `a == whole * divisor + rest`, for a divisor that is not a constant."""
+    leading, scale = max(divisor.terms.items(), key=lambda term: len(factors(term[0])))
+    needed, whole = Counter(factors(leading)), ZERO
+    for _ in range(_MOST_TERMS):
+        for atom, coefficient in a.terms.items():
+            if coefficient % scale == 0 and needed <= (own := Counter(factors(atom))):
+                part = _monomial(list((own - needed).elements())) * (coefficient // scale)
+                whole, a = whole + part, a - multiply(part, divisor)
+                break
+        else:
+            break
+    return whole, a
+
+
+def divide(a: Affine, divisor: Affine) -> Affine:
+    """`a // divisor`, for a divisor that is positive wherever the result matters."""
+    if not divisor.terms:
+        return a // max(divisor.constant, 1)
+    if (common := gcd(divisor.constant, *divisor.terms.values())) > 1:
+        return divide(a // common, divisor // common)
+    whole, rest = long_division(a, divisor)
+    if rest == ZERO or (is_nonnegative(rest) and is_nonnegative(divisor - rest - 1)):
+        return whole
+    if rest.low < 0 <= a.low:
+        whole, rest = ZERO, a
+    limit = None
+    if isinstance(symbol := rest.atom, Symbol) and symbol.limit is not None:
+        blocks, excess = long_division(symbol.limit, divisor)
+        limit = blocks if excess == ZERO else None
+    return whole + _apply("floordiv", (rest, divisor), min(rest.low, 0), max(rest.high, 0), limit)
+
+
+def remainder(a: Affine, divisor: Affine) -> Affine:
+    """In terms of the quotient, so that the two add up to `a` with no rule for that."""
+    if not divisor.terms:
+        return a % max(divisor.constant, 1)
+    return a - multiply(divide(a, divisor), divisor)
+
+
+def maximum(*values: Affine) -> Affine:
+    return _extreme("max", 1, values)
+
+
+def minimum(*values: Affine) -> Affine:
+    return _extreme("min", -1, values)
+
+
+def _extreme(function: str, sign: int, values: Iterable[Affine]) -> Affine:
+    kept: list[Affine] = []
+    for value in (part for each in values for part in operands_of(function, each)):
+        if not any(is_nonnegative((other - value) * sign) for other in kept):
+            kept = [other for other in kept if not is_nonnegative((value - other) * sign)] + [value]
+    if len(kept) == 1:
+        return kept[0]
+    pick = max if sign > 0 else min
+    return _apply(function, kept, pick(v.low for v in kept), pick(v.high for v in kept))
+
+
+def nonnegative(a: Affine) -> Affine:
+    """The condition `a >= 0`."""
+    if (holds := is_nonnegative(a)) or is_nonnegative(-a - 1):
+        return ONE if holds else ZERO
+    return _apply("nonnegative", [a // gcd(*a.terms.values())], 0, 1)
+
+
+def zero(a: Affine) -> Affine:
+    """The condition `a == 0`."""
+    if not a.terms:
+        return ZERO if a.constant else ONE
+    common = gcd(*a.terms.values())
+    if a.constant % common or is_nonnegative(a - 1) or is_nonnegative(-a - 1):
+        return ZERO
+    if (a.low, a.high) == (0, 1):
+        return 1 - a
+    a //= common
+    return Affine.of(Applied(("zero", frozenset((a, -a))), 0, 1, None, "zero", (a,)))
+
+
+def select(condition: Affine, a: Affine, b: Affine) -> Affine:
+    if not condition.terms or a == b:
+        return a if condition.constant else b
+    if not a.terms and not b.terms:
+        return condition * (a.constant - b.constant) + b
+    return _apply("select", (condition, a, b), min(a.low, b.low), max(a.high, b.high))
+
+
+FUNCTIONS: dict[str, Callable[..., Affine]] = {
+    "add": Affine.__add__,
+    "mul": multiply,
+    "floordiv": divide,
+    "mod": remainder,
+    "max": maximum,
+    "min": minimum,
+    "nonnegative": nonnegative,
+    "zero": zero,
+    "select": select,
+}
+"""All that an expression is made of. Whoever computes one implements these."""
+
+
+def compute(
+    value: Affine,
+    leaf: Callable[[Symbol], Any],
+    apply: Callable[..., Any],
+    known: dict[Any, Any] | None = None,
+) -> Any:
+    """Builds an expression from `apply(function, *operands)`, where an operand may be an `int`.
+
+    `known` holds the parts that have been built, for use by later calls.
+    """
+    done = {} if known is None else known
+
+    def total(value: Affine) -> Any:
+        if not value.terms:
+            return value.constant
+        if value not in done:
+            terms = [
+                part(a) if c == 1 else apply("mul", part(a), c) for a, c in value.terms.items()
+            ]
+            done[value] = chain("add", terms + [value.constant] * bool(value.constant))
+        return done[value]
+
+    def part(atom: Atom) -> Any:
+        if atom not in done:
+            if isinstance(atom, Quotient | Remainder):
+                function = "floordiv" if isinstance(atom, Quotient) else "mod"
+                done[atom] = apply(function, total(atom.operand), atom.divisor)
+            elif not isinstance(atom, Applied):
+                done[atom] = leaf(atom)
+            elif atom.function in ("mul", "max", "min"):
+                done[atom] = chain(atom.function, map(total, atom.operands))
+            else:
+                done[atom] = apply(atom.function, *map(total, atom.operands))
+        return done[atom]
+
+    def chain(function: str, operands: Iterable[Any]) -> Any:
+        return reduce(lambda a, b: apply(function, a, b), operands)
+
+    return total(value)
+
+
+def substitute(value: Affine, leaf: Callable[[Symbol], Affine | int]) -> Affine:
+    def apply(function: str, *operands: Affine | int) -> Affine:
+        return FUNCTIONS[function](*map(lift, operands))
+
+    return lift(compute(value, leaf, apply))
+
+
+def lift(value: Affine | int) -> Affine:
+    return value if isinstance(value, Affine) else Affine(constant=value)
+
+
+def is_nonnegative(value: Affine) -> bool:
+    """Whether `value >= 0` can be shown, by putting bounds in place of one atom after another."""
+    if value.low >= 0 or value.high < 0:
+        return value.low >= 0
+    limits = [each.limit for each in leaves(value) if each.limit and each.limit.terms]
+    steps = iter(range(_MOST_PROOF_STEPS))
+
+    def holds(value: Affine) -> bool:
+        if value.low >= 0 or value.high < 0 or next(steps, None) is None:
+            return value.low >= 0
+        parts = [part for atom in value.terms for part in factors(atom) if part.atom]
+        deepest = max(parts, key=_depth, default=None)
+        if deepest is None or not (_depth(deepest) or len(parts) > len(value.terms)):
+            return False
+        weight, rest = long_division(value, deepest)
+        sign = next((sign for sign in (1, -1) if is_factor(weight * sign)), 0)
+        assert deepest.atom is not None
+        return bool(sign) and any(
+            all(holds(multiply(weight, bound) + rest * scale + (scale - 1)) for bound in cases)
+            for scale, cases in _bounds(deepest.atom, sign)
+        )
+
+    def is_factor(weight: Affine) -> bool:
+        """Whether `weight >= 0`, given that a symbol's limit is positive where it has a value."""
+        splits = (long_division(weight, limit) for limit in limits)
+        return holds(weight) or any(
+            rest == ZERO and whole != ZERO and is_factor(whole) for whole, rest in splits
+        )
+
+    return holds(value)
+
+
+def _bounds(atom: Atom, sign: int) -> Iterator[tuple[int, Sequence[Affine]]]:
+    """Lower bounds of `atom`, or upper ones if `sign` is negative.
+
+    Each is `(scale, cases)`: at any point, one of the cases bounds `atom * scale`.
+    """
+    if isinstance(atom, Quotient):
+        yield atom.divisor, [atom.operand - (atom.divisor - 1 if sign > 0 else 0)]
+    elif isinstance(atom, Remainder):
+        if sign < 0 and atom.operand.low >= 0:
+            yield 1, [atom.operand]
+    elif sign < 0 and atom.limit is not None:
+        yield 1, [atom.limit - 1]
+    elif isinstance(atom, Applied):
+        if atom.function == ("max" if sign > 0 else "min"):
+            yield from ((1, [each]) for each in atom.operands)
+        elif atom.function in ("max", "min", "select"):
+            yield 1, atom.operands[atom.function == "select" :]
+        elif atom.function == "floordiv" and sign < 0 and atom.low >= 0:
+            yield 1, atom.operands[:1]
+    if isinstance(constant := atom.low if sign > 0 else atom.high, int):
+        yield 1, [Affine(constant=constant)]
+
+
+def _depth(value: Affine) -> int:
+    """Orders atoms so that each comes after those in its bounds."""
+
+    def of(atom: Atom) -> int:
+        if isinstance(atom, Quotient | Remainder):
+            return 1 + _depth(atom.operand)
+        own = atom.depth if isinstance(atom, Applied) else 0
+        return own if atom.limit is None else max(own, 1 + _depth(atom.limit))
+
+    return max(map(of, value.terms), default=0)

@@ -1,0 +1,66 @@
+"""What a program does besides computing stages: checks, sizes read from data, jumps.
+
+Effects happen in order. A stage is computed just before the first effect that needs it, so every
+check that it relies on has passed by then.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...dialects.core.affine import Symbol
+from ...dialects.core.sizes import Check, SizeLike
+from ...dialects.te.expr import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """By itself, only has its tensors computed and stored."""
+
+    tensors: tuple[Tensor, ...]
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, tensors=tuple(map(function, self.tensors)))
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Effect):
+    check: Check
+
+
+@dataclass(frozen=True, eq=False)
+class ReadSize(Effect):
+    """Gives a symbol the value of one int64 tensor of rank 0."""
+
+    symbol: Symbol
+
+
+@dataclass(frozen=True, eq=False)
+class Count(Effect):
+    """Gives a symbol the number of times that this effect has happened, in all calls so far."""
+
+    symbol: Symbol
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Effect):
+    """Gives new values, all at once, to tensors that have no stage and to symbols."""
+
+    variables: tuple[Tensor, ...]
+    sizes: tuple[tuple[Symbol, SizeLike], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Label(Effect):
+    tensors: tuple[Tensor, ...] = ()
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Jump(Effect):
+    target: Label
+    unless: SizeLike = 0
