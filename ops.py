@@ -23,5 +23,6 @@ else:
         _families,
         __name__,
         image=_publish(_families.image, f"{__name__}.image"),
+        vision=_publish(_families.vision, f"{__name__}.vision"),
         nn=_publish(_families.nn, f"{__name__}.nn"),
     )

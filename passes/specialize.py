@@ -1,9 +1,8 @@
-"""Makes one flat function with static types, from a function and the shapes of its arguments."""
+"""Makes one flat function, with all that the types of its arguments tell about its sizes."""
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import cast
+from typing import Any, cast
 
 from xdsl.dialects import arith, func, tensor
 from xdsl.dialects.builtin import (
@@ -13,29 +12,32 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     SymbolRefAttr,
     TensorType,
+    i1,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.traits import SymbolTable, is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, located
-from ..dialects.core.integers import SIGNED_ARITHMETIC, UNSIGNED_ARITHMETIC
 from ..dialects.core.limits import MAX_CALL_DEPTH
 from ..dialects.core.types import TensorSpec, normalize_axis
 from ..dialects.rules import registry, storage
-from ..dialects.rules.attributes import Attrs, to_attribute
+from ..dialects.rules.attributes import to_attribute
+from ..dialects.rules.index_ops import is_index_arithmetic, read_index_arithmetic
 from ..dialects.rules.inference import (
-    attrs_of,
+    any_index,
+    convert_attrs,
+    has_open_attrs,
     has_shape_in_result,
     infer,
+    signature_of,
+    size_attrs,
     specs_of,
     tensor_operands,
+    with_marks,
 )
+from ..dialects.rules.origins import dims_in, set_dims
 from .fusion_groups import is_fused, mark_group
-
-_INDEX_ARITHMETIC = SIGNED_ARITHMETIC | UNSIGNED_ARITHMETIC
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-"""Indexed by `arith.cmpi`'s predicate. The unsigned predicates follow, and are not folded."""
 
 
 def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.FuncOp:
@@ -57,6 +59,7 @@ def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.F
     signature = block.arg_types, [result.type for result in results]
     copy = func.FuncOp(function.sym_name.data, signature, Region(block))
     copy.location = function.location
+    set_dims(copy, [dims_in(spec) for spec in arguments])
     module = ModuleOp([copy, *_other_symbols(function, copy)])
     for callee in filter(is_fused, module.ops):
         copier.mark([callee], callee)
@@ -104,7 +107,7 @@ class _Copier:
             with located(op):
                 results = self._copy(op, values, (*callers, name))
                 for old, new in zip(op.results, results, strict=True):
-                    _check_agrees(op, old.type, new.type)
+                    new = self._cast(new, _merged(op, old.type, new.type))
                     new.name_hint = new.name_hint or old.name_hint
                     values[old] = new
         if is_fused(function):
@@ -125,10 +128,13 @@ class _Copier:
             return operands
         if (folded := self._fold_size(op, operands)) is not None:
             return [folded]
-        entry, sizes = registry.find(op.name), [v for v in operands if v.type == IndexType()]
-        if entry and entry.type_relation and not op.regions and None not in map(_known_size, sizes):
+        if (entry := registry.find(op.name)) and entry.type_relation and not op.regions:
             types = tuple(each.type for each in operands)
-            if types != op.operand_types or any(map(_is_open, op.result_types)):
+            if (
+                types != op.operand_types
+                or IndexType() in types
+                or any(map(_is_open, op.result_types))
+            ):
                 return self._infer_again(op, operands)
         return self._clone(op, values)
 
@@ -143,38 +149,40 @@ class _Copier:
                     size = source.get_shape()[normalize_axis(axis, source.get_num_dims())]
                 if size == DYNAMIC_INDEX:
                     return None
-            case arith.CmpiOp(), [int(a), int(b)] if op.predicate.value.data < len(_COMPARISONS):
-                size = _COMPARISONS[op.predicate.value.data](a, b)
-                return self._add(arith.ConstantOp(IntegerAttr.from_bool(size)))[0]
-            case arith.SelectOp(), _ if isinstance(test := operands[0].owner, arith.ConstantOp):
-                is_scalar = isinstance(test.value, IntegerAttr)
-                return operands[1 if test.value else 2] if is_scalar else None
-            case _, [int(a), int(b)] if type(op) in _INDEX_ARITHMETIC:
-                pair = (a % 2**64, b % 2**64) if type(op) in UNSIGNED_ARITHMETIC else (a, b)
-                try:
-                    size = (_INDEX_ARITHMETIC[type(op)](*pair) + 2**63) % 2**64 - 2**63
-                except ZeroDivisionError:
-                    raise Error(f"{op.name}: divides the size {a} by zero") from None
+            case arith.SelectOp(), [int(condition), _, _]:
+                return operands[1 if condition else 2]
+            case _, known if known and None not in known and is_index_arithmetic(op):
+                if not isinstance(size := read_index_arithmetic(op, cast(Any, known)), int):
+                    return None
             case _:
                 return None
-        return self._add(arith.ConstantOp(IntegerAttr(size, IndexType())))[0]
+        is_condition = op.results[0].type == i1
+        value = (
+            IntegerAttr.from_bool(bool(size)) if is_condition else IntegerAttr(size, IndexType())
+        )
+        return self._add(arith.ConstantOp(value))[0]
 
     def _infer_again(self, op: Operation, operands: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        attrs, properties = attrs_of(op), dict(op.properties)
-        if has_shape_in_result(type(op)):
-            count = len(tensor_operands(op))
-            operands, sizes = operands[:count], map(_known_size, operands[count:])
-            attrs = Attrs(attrs, shape=tuple(next(sizes) if n is None else n for n in attrs.shape))
-        results = infer(op.name, specs_of(operands), attrs)
-        if has_shape_in_result(type(op)) and storage.PROPERTY in attrs:
+        count, op_class = len(tensor_operands(op)), cast(Any, type(op))
+        known = [_known_size(each) for each in operands[count:]]
+        sizes = [any_index() if size is None else size for size in known]
+        types, attrs = signature_of(op, [*specs_of(operands[:count]), *sizes])
+        results, properties = infer(op.name, types, attrs), dict(op.properties)
+        if has_open_attrs(op):
+            held = {name: attrs[name] for name in size_attrs(op_class)}
+            properties |= convert_attrs(op_class, with_marks(op_class, held))
+        if has_shape_in_result(op_class) and storage.PROPERTY in attrs:
             # A result in another layout has its logical shape in this property, so update it.
             *inputs, output = storage.decode(attrs.layouts)
-            output = output and storage.Stored(output.index_map, attrs.shape)
+            output = output and storage.Stored(output.index_map, TensorSpec(attrs.shape).shape)
             properties[storage.PROPERTY] = to_attribute(storage.encode([*inputs, output]))
+        still_open = [value for value, size in zip(operands[count:], known) if size is None]
         return self._add(
             op.create(
-                operands=operands,
-                result_types=[spec.to_type() for spec in results],
+                operands=[*operands[:count], *still_open],
+                result_types=[
+                    _merged(op, a, b.to_type()) for a, b in zip(op.result_types, results)
+                ],
                 properties=properties,
                 attributes=op.attributes,
                 location=op.location,
@@ -197,6 +205,8 @@ def _known_size(value: SSAValue) -> int | None:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr(type=IndexType()) as number):
             return number.value.data
+        case arith.ConstantOp(value=IntegerAttr() as number) if value.type == i1:
+            return int(bool(number.value.data))
         case _:
             return None
 
@@ -205,8 +215,12 @@ def _is_open(type: Attribute) -> bool:
     return isa(type, TensorType) and DYNAMIC_INDEX in type.get_shape()
 
 
-def _check_agrees(op: Operation, declared: Attribute, found: Attribute) -> None:
-    if declared != found and isa(declared, TensorType):
-        specs = TensorSpec.from_type(declared), TensorSpec.from_type(found)
-        if not TensorSpec.agrees_with(*specs):
-            raise Error(f"{op.name}: gives {found} for these inputs, but is declared {declared}")
+def _merged(op: Operation, declared: Attribute, found: Attribute) -> Attribute:
+    """The type with the sizes that either knows."""
+    if declared == found or not isa(declared, TensorType):
+        return found
+    a, b = TensorSpec.from_type(declared), TensorSpec.from_type(found)
+    if not a.agrees_with(b):
+        raise Error(f"{op.name}: gives {found} for these inputs, but is declared {declared}")
+    shape = tuple(m if n is None else n for m, n in zip(a.shape, b.shape))
+    return found if shape == b.shape else TensorSpec(shape, b.dtype).to_type()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -12,12 +13,13 @@ from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LIVE_BYTES
-from ..dialects.core.sizes import Check, is_proven, maximum, symbols_of
-from ..dialects.core.types import TensorSpec, check_runnable
+from ..dialects.core.sizes import symbols_of
+from ..dialects.core.types import check_runnable, fits_in_memory
 from ..dialects.rules.analysis import SizeAnalysis
 from . import machine
 
 
+@cache
 def memory_limit() -> int:
     return min(MAX_LIVE_BYTES, machine.memory_bytes())
 
@@ -50,17 +52,8 @@ def admit_results(op: Operation, analysis: SizeAnalysis, value_of: Callable[[Any
     for result in op.results:
         spec = analysis.spec(result)
         is_known = all(cast(Any, s.key).value not in op.results for s in symbols_of(spec.sizes))
-        if spec.size is None and is_known and (check := fits_in_memory(spec)):
+        if spec.size is None and is_known and (check := fits_in_memory(spec, memory_limit())):
             check.by(op.name, describe_location(op.location)).enforce(value_of)
-
-
-def fits_in_memory(spec: TensorSpec) -> Check | None:
-    """What must hold of a tensor's open sizes. As in NumPy, an empty axis counts as 1."""
-    size = math.prod(maximum(n, 1) for n in spec.sizes) * np.dtype(spec.dtype).itemsize
-    problem = f"a tensor of shape {spec.sizes} is past the limit of {memory_limit() / 1e9:,.1f} GB"
-    return (
-        None if is_proven(fits := size <= memory_limit()) else Check(fits, problem + " of memory")
-    )
 
 
 def with_last_uses(block: Block) -> Iterator[tuple[Operation, list[SSAValue]]]:

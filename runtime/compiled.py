@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,7 +13,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.core.errors import Error
-from ..dialects.core.types import Array, TensorSpec, check_runnable
+from ..dialects.core.types import Array, GivenShape, check_runnable
 from . import programs, reference, signature
 from .admission import admit
 
@@ -40,6 +40,8 @@ def compile(
     *,
     cpu: str | None = None,
     winograd: bool = True,
+    shapes: Mapping[Any, GivenShape] | None = None,
+    specialize: bool = False,
 ) -> Callable[..., Any]:
     """Makes a function that takes arrays, by position or name, and gives an array or a tuple.
 
@@ -48,11 +50,15 @@ def compile(
     cores by default), a lesser CPU to compile for, and whether convolutions may use Winograd's
     method, which rounds differently.
 
-    A program with open sizes is compiled when it is called, once for each set of shapes.
+    `shapes` fixes or names the sizes of inputs, which it gives by name or position. One piece of
+    code serves every size that remains open. With `specialize`, or if the program cannot do
+    without its sizes, it is compiled when it is called, once for each set of shapes.
     """
-    options = Options(backend, threads, cpu, winograd)
-    function = CompiledFunction(programs.load(source), options)
-    function.prepare_if_static()
+    options = Options(backend, threads, cpu, winograd, specialize)
+    program = programs.load(source)
+    program.inputs = signature.with_shapes(program.inputs, shapes)
+    function = CompiledFunction(program, options)
+    function.prepare()
     return function
 
 
@@ -62,6 +68,7 @@ class Options:
     threads: int | None = None
     cpu: str | None = None
     winograd: bool = True
+    specialize: bool = False
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -84,6 +91,9 @@ class CompiledFunction:
                 raise Error(f"{input}: {error}") from None
         self._program, self._options, self._progress = program, options, progress
         self._executables: dict[tuple[Any, ...], Executable] = {}
+        self._for_all_sizes: Executable | None = None
+        self.why_specialized = "that was asked for" if options.specialize else None
+        """Why the function is compiled for each set of shapes, if it is."""
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         executable, arrays = self.bind(args, named)
@@ -107,22 +117,39 @@ class CompiledFunction:
         ]
         executable = self._executables.get(tuple([(each.shape, each.dtype) for each in arrays]))
         if executable is None:
-            executable = self._prepare(signature.check(inputs, arrays))
+            signature.check(inputs, arrays)
+            if self._for_all_sizes is None:
+                self.prepare()
+            executable = self._for_all_sizes or self._for_shapes([each.shape for each in arrays])
         return executable, [_plain(each) for each in arrays]
 
-    def prepare_if_static(self) -> None:
+    def prepare(self) -> None:
+        """Compiles what can be compiled before the first call."""
         inputs = self._program.inputs
-        if all(i.shape is not None and all(type(n) is int for n in i.shape) for i in inputs):
-            self._prepare([TensorSpec(each.shape or (), each.dtype) for each in inputs])
+        shapes = [each.shape for each in inputs if each.shape is not None]
+        if len(shapes) < len(inputs):
+            self.why_specialized = f"{next(i for i in inputs if i.shape is None)} has no rank"
+        elif all(type(size) is int for shape in shapes for size in shape):
+            self._for_shapes(list(map(tuple, shapes)))
+        else:
+            with _COMPILING:
+                try:
+                    if not self.why_specialized and self._for_all_sizes is None:
+                        self._for_all_sizes = self._compile(shapes)
+                except Error as error:
+                    self.why_specialized = str(error)
 
-    def _prepare(self, arguments: Sequence[TensorSpec]) -> Executable:
-        key = tuple((spec.shape, np.dtype(spec.dtype)) for spec in arguments)
+    def _for_shapes(self, shapes: Sequence[GivenShape]) -> Executable:
+        key = tuple((n, np.dtype(each.dtype)) for n, each in zip(shapes, self._program.inputs))
         with _COMPILING:
             if key not in self._executables:
-                function = self._program.specialize(arguments)
-                admit(function)
-                self._executables[key] = _prepare(function, self._options, self._progress)
+                self._executables[key] = self._compile(shapes)
             return self._executables[key]
+
+    def _compile(self, shapes: Sequence[GivenShape]) -> Executable:
+        function = self._program.specialize(shapes)
+        admit(function)
+        return _prepare(function, self._options, self._progress)
 
 
 def _plain(array: Array) -> Array:

@@ -1,7 +1,6 @@
 """Guard zones around the buffers of native code, for tests and fuzzing."""
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,32 +11,28 @@ GUARD_BYTES = 256
 _PATTERN = 0xFF  # as floats, NaN, which shows in a result if it is read
 
 
-@contextmanager
-def guarded(
-    inputs: Sequence[Array],
-    results: Sequence[Array],
-    arena: Array,
-    temporaries: Sequence[tuple[int, int]],
-) -> Generator[list[Array]]:
-    """Gives stand-ins for the inputs and results, and afterwards checks the bytes around them,
-    and those of `arena` outside each `(start, length)` of `temporaries`."""
-    arrays = [*inputs, *results]
-    blocks = [aligned_empty([each.nbytes + 2 * GUARD_BYTES], "uint8") for each in arrays]
-    for block in (arena, *blocks):
+class GuardZones:
+    """Gives one call its memory, and afterwards checks the bytes around that."""
+
+    def __init__(self, inputs: Sequence[Array]) -> None:
+        self._zones: list[Array] = []
+        self._originals = inputs
+        self.inputs = [self.empty(each.shape, each.dtype.name) for each in inputs]
+        for copy, array in zip(self.inputs, inputs):
+            copy[...] = array
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Array:
+        nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        block = aligned_empty([nbytes + 2 * GUARD_BYTES], "uint8")
         block.fill(_PATTERN)
-    fenced: list[Array] = [
-        np.ndarray(array.shape, array.dtype, block, GUARD_BYTES)
-        for array, block in zip(arrays, blocks)
-    ]
-    for copy, array in zip(fenced, inputs):
-        copy[...] = array
-    yield fenced
-    for start, length in temporaries:
-        arena[start : start + length] = _PATTERN
-    zones = [arena, *(z for block in blocks for z in (block[:GUARD_BYTES], block[-GUARD_BYTES:]))]
-    if not all((zone == _PATTERN).all() for zone in zones):
-        raise AssertionError("native code wrote outside a buffer")
-    if any(copy.tobytes() != array.tobytes() for copy, array in zip(fenced, inputs)):
-        raise AssertionError("native code wrote to an input")
-    for result, copy in zip(results, fenced[len(inputs) :]):
-        result[...] = copy
+        self._zones += block[:GUARD_BYTES], block[-GUARD_BYTES:]
+        return np.ndarray(shape, dtype, block, GUARD_BYTES)
+
+    def check(self, arena: Array, temporaries: Sequence[tuple[int, int]]) -> None:
+        """All of `arena` is a zone, but for each `(start, length)` of `temporaries`."""
+        for start, length in temporaries:
+            arena[start : start + length] = _PATTERN
+        if not all((zone == _PATTERN).all() for zone in (arena, *self._zones)):
+            raise AssertionError("native code wrote outside a buffer")
+        if any(a.tobytes() != b.tobytes() for a, b in zip(self.inputs, self._originals)):
+            raise AssertionError("native code wrote to an input")

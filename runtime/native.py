@@ -2,30 +2,53 @@
 
 import ctypes
 import gc
-import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import count
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import func
 
 from ..dialects.core.errors import Error
+from ..dialects.core.sizes import evaluate, typical, with_values
 from ..dialects.core.types import Array
-from ..lowering.native.codegen.driver import COUNTER_STRIDE, FINISHED, cancel
+from ..lowering.native.codegen.driver import (
+    FINISHED,
+    HAS_HELPERS,
+    INSTRUCTION_WORDS,
+    NEXT_INSTRUCTION,
+    OPCODES,
+    Reason,
+    shared_words,
+)
+from ..lowering.native.codegen.instructions import (
+    ARENA,
+    Allocate,
+    Draw,
+    Failed,
+    Grow,
+    Instructions,
+    assemble,
+)
 from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
 from ..lowering.native.pipeline import plan
-from ..lowering.native.planning.cpu import Cpu, find_cpu, host
+from ..lowering.native.planning.cpu import CACHE_LINE, Cpu, find_cpu, host
 from ..lowering.native.planning.memory import address_of, aligned_empty, in_one_block
-from ..lowering.native.planning.nest import itemsize
-from ..lowering.native.scheduling.plan import Plan, Progress, operations, traffic
+from ..lowering.native.scheduling.plan import Plan, Progress, total
 from . import machine
-from .guards import GUARD_BYTES, guarded
+from .admission import memory_limit
+from .guards import GUARD_BYTES, GuardZones
 from .results import ResultMemory
+from .threads import Helpers, as_daemon
 
-_Run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
+_Lead = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
+_Help = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 _MUCH_MEMORY = 32 << 20
 _MOST_THREADS_PER_CORE = 8
@@ -51,9 +74,7 @@ def prepare(
     progress: Progress | None = None,
     guard: bool = False,
 ) -> "NativeProgram":
-    """Compiles a static function. With `guard`, each run checks the bytes around its buffers."""
-    if any("?" in str(each.type) for each in main.args):
-        raise Error("native code needs known sizes")
+    """With `guard`, each run checks the bytes around its buffers."""
     target = find_cpu(cpu)
     if not target.runs_on(host()):
         raise Error(f"code for {cpu} cannot run on this {host().name}")
@@ -63,7 +84,7 @@ def prepare(
     def phase(start: int, length: int) -> Progress:
         return lambda done, total: progress and progress(start + length * done // total, 100)
 
-    planned = plan(main, target, winograd, phase(15, 35))
+    planned = plan(main, target, winograd, phase(15, 35), memory_limit())
     module = emit_module(planned, target, phase(50, 25))
     program = NativeProgram(planned, module, target, threads, guard)
     if program.constant_bytes > _MUCH_MEMORY:  # reference cycles hold earlier forms of the weights
@@ -80,162 +101,193 @@ def llvm_ir(main: func.FuncOp, cpu: str | None = None) -> str:
 
 
 class _Workspace:
-    """What one call needs to itself."""
+    """What one call needs to itself. The next call takes it over, with the memory of its bins."""
 
-    def __init__(self, arena: int, bases: Sequence[int], counters: int) -> None:
-        self.arena = aligned_empty([arena], "uint8")
-        self.bases = (ctypes.c_int64 * (1 + len(bases)))(self.arena.ctypes.data, *bases)
-        self.counters = aligned_empty([counters * COUNTER_STRIDE], "int64")
-        self.addresses = ctypes.addressof(self.bases), self.counters.ctypes.data
+    def __init__(self, program: Instructions, arena: Array, threads: int) -> None:
+        self.arena = arena
+        self.registers = (ctypes.c_int64 * len(program.registers))(*program.registers)
+        for register in (ARENA, *program.bins):
+            self.registers[register] = address_of(arena)
+        self.shared = (ctypes.c_int64 * shared_words(threads)).from_buffer(
+            aligned_empty([shared_words(threads)], "int64").data
+        )
+        self.shared[:] = [0] * len(self.shared)
+        self.addresses = ctypes.addressof(self.registers), ctypes.addressof(self.shared)
+        self.blocks: dict[int, Array] = {}
+        """The memory of the bins, by address, since bins trade it."""
 
 
 class NativeProgram:
-    """Takes contiguous arrays of the right types. It may be called from several threads at once."""
+    """Takes contiguous arrays that suit its inputs. Several threads may call it at once."""
 
     def __init__(self, plan: Plan, module: LLVMModule, cpu: Cpu, threads: int, guard: bool) -> None:
         self._code = MachineCode(module, cpu)
-        self._run = _Run(self._code.address("run"))
-        self._costs = [(s.name, operations(s.nest), traffic(s.nest)) for s in plan.kernels]
-        is_small = sum(each.work for each in plan.kernels) < _LEAST_WORK_FOR_THREADS
-        self._threads = 1 if is_small else threads
+        self._lead, self._help = (
+            _Lead(self._code.address("lead")),
+            _Help(self._code.address("help")),
+        )
+        kernels = plan.kernels
+        is_small = sum(each.work for each in kernels) < _LEAST_WORK_FOR_THREADS
+        self._threads = 1 if is_small and not any(e.nest.is_open for e in kernels) else threads
+        self._helpers = Helpers(self._threads - 1)
         self._has_long_task = any(
-            each.work > _LONG_TASK * each.schedule.tasks * each.schedule.lanes
-            for each in plan.kernels
+            each.work > _LONG_TASK * each.schedule.tasks * each.schedule.lanes for each in kernels
         )
         self._is_guarded = guard
-        self._outputs = [ResultMemory(shape, buffer.dtype) for buffer, shape in plan.outputs]
-        self._link(plan, module.kernels)
+        self._outputs = [(t.dtype, t.spec.shape, ResultMemory(t.dtype)) for t in plan.outputs]
+        arena = plan.arena(GUARD_BYTES * guard)
+        self._arena_bytes = arena.nbytes + CACHE_LINE
+        self._temporaries = [(at, typical(each.nbytes)) for each, at in arena.offsets.items()]
+        self._program = assemble(plan, arena, module.kernels)
+        self._link(self._program)
+        self._draws: defaultdict[Draw, Iterator[int]] = defaultdict(count)
         self._idle: list[_Workspace] = []
-        self._pool: tuple[int, ThreadPoolExecutor] | None = None
 
-    def _link(self, plan: Plan, kernels: Sequence[str]) -> None:
-        """Makes the driver's tables. Base 0 is the arena; inputs, outputs and constants follow."""
-        arena = plan.arena(GUARD_BYTES * self._is_guarded)
-        self._arena_bytes = arena.nbytes
-        self._temporaries = [(start, each.nbytes) for each, start in arena.offsets.items()]
-        given = [*plan.inputs, *(buffer for buffer, _ in plan.outputs)]
-        constants = plan.constants()
-        self._constants = in_one_block(list(constants.values()))
+    def _link(self, program: Instructions) -> None:
+        """Puts addresses in place of the constants, the functions and their arguments."""
+        self._constants = in_one_block(list(program.constants.values()))
         self.constant_bytes = sum(array.nbytes for array in self._constants)
-        self._bases = [0] * len(given) + [array.ctypes.data for array in self._constants]
-        base = {buffer: 1 + index for index, buffer in enumerate([*given, *constants])}
-        self._arguments = [
-            np.array(
-                [
-                    (
-                        base.get(p.buffer, 0),
-                        arena.offsets.get(p.buffer, 0) + p.offset * itemsize(p.dtype),
-                    )
-                    for p in step.pointers
-                ],
-                np.int64,
-            )
-            for step in plan.kernels
-        ]
-        totals = accumulate(step.schedule.tasks for step in plan.kernels)
-        rows = [
-            (
-                self._code.address(kernel),
-                arguments.ctypes.data,
-                step.schedule.tasks,
-                total * step.is_awaited,
-            )
-            for step, kernel, arguments, total in zip(
-                plan.kernels, kernels, self._arguments, totals
-            )
-        ]
-        self._steps = np.array(rows, np.int64)
-        self._table = self._steps.ctypes.data, len(rows)
+        for register, array in zip(program.constants, self._constants):
+            program.registers[register] = address_of(array)
+        program.constants.clear()
+        self._arguments: list[Array] = []
+
+        def word(operand: int | str | list[int]) -> int:
+            if isinstance(operand, list):
+                self._arguments.append(np.array(operand, np.int64))
+                return address_of(self._arguments[-1])
+            return self._code.address(operand) if isinstance(operand, str) else operand
+
+        self._table = np.zeros((len(program.rows), INSTRUCTION_WORDS), np.int64)
+        for row, (opcode, *operands) in zip(self._table, program.rows):
+            row[: 1 + len(operands)] = OPCODES.index(opcode), *map(word, operands)
+        self._table_address = address_of(self._table)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         return self._execute(arrays, 0)
 
     def profile(self, arrays: Sequence[Array], runs: int = 10) -> list[KernelProfile]:
-        """The time of each kernel in the median run. The pieces of one stage count as one."""
-        stamps = np.zeros((runs, len(self._costs) + 1), np.int64)
-        for clock in stamps:
-            self._execute(arrays, clock.ctypes.data)
-        times = sorted(np.diff(stamps) / 1e9, key=np.sum)[runs // 2]
-        profiles: list[KernelProfile] = []
-        seconds, flops, moved = 0.0, 0, 0
-        for (name, step_flops, step_bytes), time, row in zip(self._costs, times, self._steps):
-            seconds, flops, moved = seconds + float(time), flops + step_flops, moved + step_bytes
-            if row[-1]:
-                profiles.append(KernelProfile(name, seconds, flops, moved))
-                seconds, flops, moved = 0.0, 0, 0
-        return profiles
+        """The time of each kernel in the median run. The pieces of one stage count as one.
+
+        A kernel in a loop has the time of all its trips, and is costed by the sizes of the last.
+        """
+        clocks = np.zeros((runs, 1 + 2 * len(self._table)), np.int64)
+        for clock in clocks:
+            clock[0] = time.monotonic_ns()
+            self._execute(arrays, address_of(clock[1:]))
+        waits = sorted(clocks[:, 1:], key=np.sum)[runs // 2].reshape(-1, 2).tolist()
+        value_of = partial(evaluate, value_of=self._idle[-1].registers.__getitem__)
+        return [
+            KernelProfile(
+                cost.name,
+                waits[position][0] / 1e9,
+                *(waits[position][1] * total(e, value_of) for e in (cost.operations, cost.traffic)),
+            )
+            for position, cost in self._program.costs.items()
+        ]
 
     def _execute(self, arrays: Sequence[Array], clock: int) -> list[Array]:
-        results = [each.take() for each in self._outputs]
+        zones = GuardZones(arrays) if self._is_guarded else None
+        workspace = self._workspace(zones)
+        registers, shared = workspace.registers, workspace.shared
+        arrays = zones.inputs if zones else arrays
+        for register, array in enumerate(arrays, 1):
+            registers[register] = address_of(array) if array.size else registers[ARENA]
+        for register, input, axis in self._program.measured:
+            registers[register] = arrays[input].shape[axis]
+        results: list[Any] = [None] * len(self._outputs)
+        helpers: list[Future[None] | None] = []
+        in_use = [self, workspace, arrays, results]
+
+        def allocate(result: int, shape: Sequence[int]) -> None:
+            dtype, _, memory = self._outputs[result]
+            results[result] = array = zones.empty(shape, dtype) if zones else memory.take(shape)
+            registers[1 + len(arrays) + result] = address_of(array)
+
+        def help(thread: int, _: object = in_use) -> None:
+            """Holds on to what the code uses, should the caller be interrupted."""
+            self._help(*workspace.addresses, thread, self._threads)
+
+        def lead(_: object = in_use) -> None:
+            arguments = *workspace.addresses, self._threads, self._table_address, clock
+            while not shared[FINISHED]:
+                if (reason := self._lead(*arguments)) == Reason.NEEDS_HELPERS:
+                    shared[HAS_HELPERS] = 1
+                    daemons = (as_daemon(help, thread) for thread in range(1, self._threads))
+                    helpers.extend(daemons if as_daemons else self._helpers.start(help))
+                elif reason == Reason.OVERFLOW:
+                    raise self._overflow(workspace)
+                elif reason == Reason.STOP:
+                    stop = self._program.stops[shared[NEXT_INSTRUCTION] - 1]
+                    if stop is None:
+                        return
+                    if isinstance(stop, Allocate):
+                        allocate(stop.result, [registers[each] for each in stop.shape])
+                    else:
+                        self._serve(stop, workspace, zones)
+
+        for result, (_, shape, _) in enumerate(self._outputs):
+            if None not in shape:
+                allocate(result, cast(Any, shape))
+        shared[NEXT_INSTRUCTION] = shared[FINISHED] = 0
+        shared[HAS_HELPERS] = self._threads == 1
+        as_daemons = self._has_long_task and threading.current_thread() is threading.main_thread()
         try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = self._new_workspace()
-        if self._is_guarded:
-            with guarded(arrays, results, workspace.arena, self._temporaries) as fenced:
-                self._launch(workspace, fenced, clock)
-        else:
-            self._launch(workspace, [*arrays, *results], clock)
+            if as_daemons and (leader := as_daemon(lead)):
+                leader.result()
+            else:
+                lead()
+        finally:  # After an error the workspace is not used again, so nobody waits for the threads.
+            shared[FINISHED] = 1
+        for helper in helpers:
+            if helper and not helper.cancel():
+                helper.result()
+        in_use.clear()  # the pool keeps `help` until its thread next wakes
+        if zones:
+            zones.check(workspace.arena, self._temporaries)
         self._idle.append(workspace)
         return results
 
-    def _new_workspace(self) -> _Workspace:
-        return _Workspace(self._arena_bytes, self._bases, 1 + len(self._costs) * self._threads)
+    def _workspace(self, zones: GuardZones | None) -> _Workspace:
+        if zones:
+            self._idle.clear()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            arena = (zones.empty if zones else aligned_empty)([self._arena_bytes], "uint8")
+            return _Workspace(self._program, arena, self._threads)
 
-    def _launch(self, workspace: _Workspace, arrays: Sequence[Array], clock: int) -> None:
-        if not self._costs:
+    def _serve(
+        self, stop: Failed | Grow | Draw, workspace: _Workspace, zones: GuardZones | None
+    ) -> None:
+        registers, blocks = workspace.registers, workspace.blocks
+        if isinstance(stop, Failed):
+            values = {name: registers[register] for name, register in stop.sizes}
+            raise Error(with_values(stop.message, values), stop.location)
+        if isinstance(stop, Draw):
+            registers[stop.register] = next(self._draws[stop])
             return
-        for index, array in enumerate(arrays, 1):
-            workspace.bases[index] = address_of(array)
-        counters, shared = workspace.counters, (*self._table, *workspace.addresses)
-        counters.fill(0)
-        run, threads, in_use = self._run, self._threads, [self, workspace, arrays]
+        needed, had = registers[stop.needed], registers[stop.bin + 1]
+        blocks.pop(registers[stop.bin], None)
+        room = memory_limit() - self._arena_bytes - sum(each.nbytes for each in blocks.values())
+        if needed > room:
+            raise Error(
+                f"for these sizes the program needs {(memory_limit() - room + needed) / 1e9:,.1f} "
+                f"GB of memory, past the limit of {memory_limit() / 1e9:,.1f} GB"
+            )
+        if zones:  # With room for no bytes, the bin gets new zones for each buffer.
+            block, capacity = zones.empty([needed], "uint8"), 0
+        else:  # A size that creeps up must not make the bin grow every time.
+            capacity = min(max(needed, had + had // 2), room)
+            block = aligned_empty([capacity], "uint8")
+        blocks[address := address_of(block)] = block
+        registers[stop.bin : stop.bin + 2] = [address, capacity]
 
-        def take_part(thread: int, _: object = in_use) -> None:
-            """Holds on to what the code uses, should the caller be interrupted."""
-            while not counters[FINISHED]:
-                run(*shared, thread, threads, clock)
-
-        try:
-            if self._has_long_task and threading.current_thread() is threading.main_thread():
-                _wait_for_daemons(take_part, threads)
-            elif threads > 1:
-                self._run_with_helpers(take_part)
-            else:
-                take_part(0)
-        except BaseException:
-            cancel(counters)  # The workspace is not used again, so nobody waits for the threads.
-            raise
-        in_use.clear()  # the pool keeps `take_part` until its thread next wakes
-
-    def _run_with_helpers(self, take_part: Callable[[int], None]) -> None:
-        pool, helpers = self._own_pool(), list[Future[None]]()
-        try:
-            helpers += (pool.submit(take_part, thread) for thread in range(1, self._threads))
-        except RuntimeError:  # Python is exiting, or has no thread to give. One can do it all.
-            self._pool = None
-            pool.shutdown(cancel_futures=True)
-        take_part(0)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-
-    def _own_pool(self) -> ThreadPoolExecutor:
-        """Threads do not survive a fork. They end when the pool is dropped."""
-        if (pool := self._pool) is None or pool[0] != os.getpid():
-            pool = self._pool = os.getpid(), ThreadPoolExecutor(self._threads - 1, "relax")
-        return pool[1]
-
-
-def _wait_for_daemons(take_part: Callable[[int], None], threads: int) -> None:
-    """Runs on other threads, so that Ctrl-C can leave them in the middle of a task, and exit."""
-    daemons: list[threading.Thread] = []
-    try:
-        for thread in range(threads):
-            daemon = threading.Thread(None, take_part, "relax", [thread], daemon=True)
-            daemon.start()
-            daemons.append(daemon)
-    except RuntimeError:  # Python is exiting, or has no thread to give.
-        take_part(len(daemons))
-    for daemon in daemons:
-        daemon.join()
+    def _overflow(self, workspace: _Workspace) -> Error:
+        checks = self._program.stops.items()
+        position = workspace.shared[NEXT_INSTRUCTION]
+        check = next(stop for at, stop in checks if at >= position)
+        if not isinstance(check, Failed):
+            return Error("a size overflows 64 bits")
+        values = {name: workspace.registers[register] for name, register in check.sizes}
+        return Error(with_values(f"{check.message}: a size overflows", values), check.location)

@@ -52,7 +52,7 @@ class PreparedModel(BackendRep):
                 function = self._specialize(arrays, bound)
                 break
             except Unsupported as error:
-                if not error.needed_inputs:
+                if error.needed_inputs <= bound:
                     raise
                 self._bound = bound | error.needed_inputs
         results = function(*(array for name, array in arrays.items() if name not in bound))

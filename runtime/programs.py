@@ -30,10 +30,12 @@ from ..dialects.core.constant import ConstantOp
 from ..dialects.core.dense import keep_constants_exact
 from ..dialects.core.errors import Error, located
 from ..dialects.core.resources import inline_resources
-from ..dialects.core.types import TensorSpec, dtype_name
+from ..dialects.core.types import GivenShape, TensorSpec, dtype_name
 from ..dialects.rules import registry
+from ..dialects.rules.origins import Dims, get_dims
 from ..frontend.mlir_text import SourceParser, new_context, parse, read_module, verify
 from ..lowering.upstream.legalize import LegalizePass
+from ..passes.counters import raise_counters
 from ..passes.specialize import specialize
 from .signature import Input
 
@@ -46,8 +48,8 @@ class Program(Protocol):
     inputs: list[Input]
     output_names: list[str]
 
-    def specialize(self, arguments: Sequence[TensorSpec]) -> func.FuncOp:
-        """The program for such arguments, as a new function in a module of its own."""
+    def specialize(self, shapes: Sequence[GivenShape]) -> func.FuncOp:
+        """The program for inputs of such shapes, as a new function in a module of its own."""
         ...
 
 
@@ -75,13 +77,16 @@ class ModuleProgram:
         inline_resources(module)
         keep_constants_exact(module)
         verify(module)
+        raise_counters(module)
         self.module, self.text = module, ""
         function = entry_function(module)
         results = function.function_type.outputs
         with located(function):
             self.inputs = [
-                Input(n, _name(function.arg_attrs, n) or each.name_hint, *_describe(each.type))
-                for n, each in enumerate(function.args)
+                Input(
+                    n, _name(function.arg_attrs, n) or each.name_hint, *_describe(each.type, dims)
+                )
+                for n, (each, dims) in enumerate(zip(function.args, get_dims(function)))
             ]
             for type in results:
                 _describe(type)
@@ -105,11 +110,11 @@ class ModuleProgram:
         Printer(stream, print_generic_format=True, print_debuginfo=True).print_op(module)
         return {"text": stream.getvalue(), "inputs": self.inputs, "output_names": self.output_names}
 
-    def specialize(self, arguments: Sequence[TensorSpec]) -> func.FuncOp:
+    def specialize(self, shapes: Sequence[GivenShape]) -> func.FuncOp:
         function = entry_function(self.module)
         if is_lowered(function):
             return entry_function(self.module.clone())
-        return specialize(function, arguments)
+        return specialize(function, [TensorSpec(n, i.dtype) for n, i in zip(shapes, self.inputs)])
 
 
 def _built_in_ops() -> tuple[str, ...]:
@@ -144,8 +149,8 @@ def _name(attributes: ArrayAttr[DictionaryAttr] | None, position: int) -> str | 
     return name.data if isinstance(name, StringAttr) else None
 
 
-def _describe(type: Attribute) -> tuple[str, tuple[int | None, ...]]:
+def _describe(type: Attribute, dims: Dims = ()) -> tuple[str, GivenShape]:
     if not isa(type, TensorType | MemRefType):
         raise Error(f"a function that is run takes and gives ranked tensors, not {type}")
-    shape = tuple(None if size == DYNAMIC_INDEX else size for size in type.get_shape())
+    shape = tuple(dim if n == DYNAMIC_INDEX else n for n, dim in zip(type.get_shape(), dims))
     return dtype_name(type.element_type), shape

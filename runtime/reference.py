@@ -1,7 +1,9 @@
 """The NumPy backend: op by op, on each op's reference."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -67,6 +69,7 @@ class _Prepared:
     def __init__(self, main: func.FuncOp) -> None:
         self.analysis = SizeAnalysis()
         self.checks: Callable[[Operation], Sequence[Check]] = cache(self._checks)
+        self.counts: defaultdict[Operation, Iterator[int]] = defaultdict(count)
         self.dying = cache(lambda block: dict(with_last_uses(block)))
         for op in main.body.block.ops:
             if not op.has_trait(IsTerminator):
@@ -108,6 +111,8 @@ class _Call(Evaluator):
             if not arrays[0]:
                 raise Check(self._program.analysis.size(op.arg), op.msg.data).failure(self.size_at)
             return []
+        if op.name == registry.COUNTER:
+            return [np.array(next(self._program.counts[op]))]
         if isinstance(op, func.CallOp):
             return self._call(cast(func.FuncOp, SymbolTable.lookup_symbol(op, op.callee)), arrays)
         return self._from_formulas(op) if _is_formula(op) else super().compute(op, arrays)
@@ -116,8 +121,8 @@ class _Call(Evaluator):
         name = callee.sym_name.data
         if self._depth >= MAX_CALL_DEPTH:
             raise Error(f"calls may not nest over {MAX_CALL_DEPTH} deep: @{name}")
-        if (count := len(callee.body.blocks)) != 1:
-            raise Error(f"@{name} must have a body of one block to run, but has {count}")
+        if (blocks := len(callee.body.blocks)) != 1:
+            raise Error(f"@{name} must have a body of one block to run, but has {blocks}")
         inner = _Call(self._program, self._depth + 1)
         inner.bind(callee.args, arrays)
         for check in entry_checks(callee):

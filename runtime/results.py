@@ -18,23 +18,25 @@ class ResultMemory:
     """Gives a new array for each call. The system would clear fresh pages for a large one, which
     takes as long as a copy, so the memory of the last one that was dropped serves again."""
 
-    def __init__(self, shape: Sequence[int], dtype: str) -> None:
-        self._shape, self._dtype = shape, dtype
-        self._nbytes = math.prod(shape) * itemsize(dtype)
+    def __init__(self, dtype: str) -> None:
+        self._dtype, self._itemsize = dtype, itemsize(dtype)
         self._spare = deque[Array](maxlen=1)
 
-    def take(self) -> Array:
-        if self._nbytes not in _RECYCLED_BYTES:
-            return aligned_empty(self._shape, self._dtype)
+    def take(self, shape: Sequence[int]) -> Array:
+        count = math.prod(shape)
+        if (nbytes := count * self._itemsize) not in _RECYCLED_BYTES:
+            return aligned_empty(shape, self._dtype)
         try:
             block = self._spare.pop()
         except IndexError:
-            block = aligned_empty([self._nbytes], "uint8")
+            block = None
+        if block is None or not nbytes <= block.nbytes <= 2 * nbytes:
+            block = aligned_empty([nbytes], "uint8")
         # A view refers to the last array in its chain of bases. The memoryview makes that the
         # lease, which therefore lives as long as any view of the result.
-        lease = np.frombuffer(block.data, self._dtype)
+        lease = np.frombuffer(block.data, self._dtype, count)
         weakref.finalize(lease, _give_back, weakref.ref(self._spare), block)
-        return lease.reshape(self._shape)
+        return lease.reshape(shape)
 
 
 def _give_back(owner: weakref.ref[deque[Array]], block: Array) -> None:

@@ -1,12 +1,14 @@
 """What a program takes, and the checks of a call against that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from ..dialects.core.errors import Error
+from ..dialects.core.limits import MAX_OPEN_SIZE
 from ..dialects.core.masks import unmasked_array
-from ..dialects.core.types import Array, TensorSpec
+from ..dialects.core.sizes import Dim
+from ..dialects.core.types import Array, GivenShape, narrowed
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,8 @@ class Input:
     position: int
     name: str | None
     dtype: str
-    shape: tuple[int | str | None, ...] | None
-    """A string names a size, which must be the same wherever it stands. `None` is any."""
+    shape: GivenShape | None
+    """A named size must be the same wherever it stands. `None` is any size, or any rank."""
 
     def __str__(self) -> str:
         return f"input {self.position}" if self.name is None else f"input `{self.name}`"
@@ -52,23 +54,47 @@ def as_array(input: Input, value: Any) -> Array:
         raise Error(f"{input} must be an array: {error}") from None
 
 
-def check(inputs: Sequence[Input], arrays: Sequence[Array]) -> list[TensorSpec]:
-    """The types of arrays that suit the inputs."""
+def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None) -> list[Input]:
+    """The inputs with some sizes fixed or named. A key is an input's name, or its position."""
+    if not isinstance(cast(object, shapes), Mapping | None):
+        raise Error(f"`shapes` must map input names to shapes, but is {shapes!r:.80}")
+    changed = list(inputs)
+    for key, given in (shapes or {}).items():
+        input = inputs[key] if key in range(len(inputs)) else find(inputs, key)
+        try:
+            shape = narrowed(input.shape, given, input.dtype)
+        except Error as error:
+            raise Error(f"{input}: {error}") from None
+        changed[input.position] = replace(input, shape=shape)
+    return changed
+
+
+def check(inputs: Sequence[Input], arrays: Sequence[Array]) -> None:
+    """Refuses arrays that do not suit the inputs."""
     bound: dict[str, tuple[int, Input]] = {}
     for input, array in zip(inputs, arrays, strict=True):
-        if array.dtype.name != input.dtype:
+        if array.dtype != input.dtype and array.dtype.name != input.dtype:
             raise Error(f"{input} must be {input.dtype}, but is {array.dtype.name}")
         if input.shape is None:
             continue
-        sizes = list(zip(input.shape, array.shape))
-        if array.ndim != len(input.shape) or any(isinstance(a, int) and a != b for a, b in sizes):
-            wanted = str(tuple(size if size is not None else "?" for size in input.shape))
-            wanted = wanted.replace("'", "")
-            raise Error(f"{input} must have shape {wanted}, but has {array.shape}")
-        for name, size in sizes:
-            if (
-                isinstance(name, str)
-                and (first := bound.setdefault(name, (size, input)))[0] != size
-            ):
-                raise Error(f"size `{name}` is {size} in {input}, but {first[0]} in {first[1]}")
-    return [TensorSpec(array.shape, input.dtype) for input, array in zip(inputs, arrays)]
+        if array.ndim != len(input.shape):
+            raise _wrong_shape(input, array)
+        for wanted, size in zip(input.shape, array.shape):
+            if isinstance(wanted, int):
+                if wanted != size:
+                    raise _wrong_shape(input, array)
+            elif size > MAX_OPEN_SIZE:
+                raise Error(f"{input} has the size {size}, past the limit of {MAX_OPEN_SIZE}")
+            elif wanted is not None:
+                if isinstance(wanted, Dim) and not wanted.allows(size):
+                    raise Error(f"size `{wanted}` must be {wanted.rule}, but is {size} in {input}")
+                if (first := bound.setdefault(str(wanted), (size, input)))[0] != size:
+                    raise Error(
+                        f"size `{wanted}` is {size} in {input}, but {first[0]} in {first[1]}"
+                    )
+
+
+def _wrong_shape(input: Input, array: Array) -> Error:
+    sizes = ["?" if size is None else str(size) for size in input.shape or ()]
+    wanted = f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+    return Error(f"{input} must have shape {wanted}, but has {array.shape}")

@@ -25,7 +25,7 @@ def fused_stages(main):
 
 
 def specialized(module, *arrays):
-    return ModuleProgram(module).specialize([rx.TensorSpec(a.shape, a.dtype) for a in arrays])
+    return ModuleProgram(module).specialize([a.shape for a in arrays])
 
 
 SHAPES = [(6, 35), (10, 21), (14, 15)]

@@ -11,7 +11,6 @@ from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
 from ..dialects.core.errors import Error
-from ..dialects.core.types import TensorSpec
 from ..runtime.admission import admit
 from ..runtime.programs import ModuleProgram, is_lowered
 
@@ -50,7 +49,7 @@ class LLVMTarget(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from ..runtime.native import llvm_ir
 
-        output.write(llvm_ir(_static_function(module, self.name), self.cpu))
+        output.write(llvm_ir(_native_function(module, self.name), self.cpu))
 
 
 @dataclass(frozen=True)
@@ -66,17 +65,14 @@ class PlanTarget(Target):
         from ..lowering.native.planning.cpu import find_cpu
         from ..lowering.native.scheduling.report import format_plan
 
-        function = _static_function(module, self.name)
+        function = _native_function(module, self.name)
         output.write(format_plan(plan(function, find_cpu(self.cpu), winograd=True)))
 
 
-def _static_function(module: ModuleOp, target: str) -> func.FuncOp:
+def _native_function(module: ModuleOp, target: str) -> func.FuncOp:
     """The function that `compile` would hand to the native backend."""
     program = ModuleProgram(module)
-    for each in program.inputs:
-        if None in (each.shape or ()):
-            raise Error(f"{target} needs static shapes, but {each} has a `?`")
-    function = program.specialize([TensorSpec(i.shape or (), i.dtype) for i in program.inputs])
+    function = program.specialize([each.shape or () for each in program.inputs])
     if is_lowered(function):
         raise Error(f"{target} takes a program on tensors, but this one is on memrefs")
     admit(function)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..dialects.core.errors import Error
+from ..dialects.core.sizes import Dim
 from ..dialects.core.types import Array
 from ..runtime import programs, signature
 from ..runtime.compiled import BACKENDS, CompiledFunction, Options, Progress
@@ -52,6 +53,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     add("--threads", type=int, metavar="N", help="by default, all the cores that we may use")
     add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2, avx512 or neon")
     add("--no-winograd", action="store_true", help="compute every convolution directly")
+    add("--specialize", action="store_true", help="compile for the shapes of these inputs alone")
     add("--profile", action="store_true", help="report each kernel's time, GFLOP/s and GB/s")
     add_load_option(parser)
     return parser
@@ -64,11 +66,13 @@ def _run(options: argparse.Namespace) -> None:
     missing = [str(each) for each in program.inputs if each.position not in given]
     if missing and not options.random:
         raise Error(f"missing {', '.join(missing)}: give --input FILE for each, or --random")
-    settings = Options(options.backend, options.threads, options.cpu, not options.no_winograd)
+    settings = Options(
+        options.backend, options.threads, options.cpu, not options.no_winograd, options.specialize
+    )
     with _progress_line() as progress:
         function = CompiledFunction(program, settings, progress)
         if missing:
-            function.prepare_if_static()  # refuses inputs too large to fill
+            function.prepare()  # refuses inputs too large to fill
             _fill_randomly(program.inputs, given)
         executable, arrays = function.bind([given[each.position] for each in program.inputs], {})
     answer = function(*arrays)
@@ -80,6 +84,8 @@ def _run(options: argparse.Namespace) -> None:
         print(f"{_printable(name)}: {array.dtype} {array.shape}")
         print(np.array2string(array, separator=", "))
     if options.profile:
+        if function.why_specialized:
+            print(f"\ncompiled for these shapes alone: {function.why_specialized}")
         print(f"\n{_profile_table(cast(Any, executable).profile(arrays))}")
 
 
@@ -112,18 +118,25 @@ def _read_array(path: str) -> Array:
 
 
 def _fill_randomly(inputs: Sequence[Input], given: dict[int, Array]) -> None:
-    """Fills missing inputs. An unbound open size is 1; integers are 0 or 1, to suit indices."""
+    """Fills missing inputs. A free size is the least above 0. Integers are 0 or 1, as indices."""
     rng = np.random.default_rng(0)
     sizes: dict[Any, int] = {}
     for position, array in given.items():
-        sizes.update(zip(inputs[position].shape or (), array.shape))
-    sizes.pop(None, None)
+        named = zip(inputs[position].shape or (), array.shape)
+        sizes.update((str(name), size) for name, size in named if name is not None)
+
+    def size_for(size: int | str | Dim | None) -> int:
+        if size is None or isinstance(size, int):
+            return 1 if size is None else size
+        dim = size if isinstance(size, Dim) else Dim(size)
+        return sizes.get(dim.name, min(dim.low or dim.multiple_of, dim.high))
+
     for input in inputs:
         if input.position in given:
             continue
         if input.shape is None:
             raise Error(f"--random cannot fill {input}, since the model does not give its rank")
-        shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in input.shape]
+        shape = list(map(size_for, input.shape))
         is_float = input.dtype.startswith("float")
         try:
             values = rng.random(shape, np.float32) if is_float else rng.integers(0, 2, shape, "i1")

@@ -48,17 +48,11 @@ MAX_IMPORTED_NODES = 200_000
 MAX_SECTIONS = 1 << 16
 """Results of one `split` that is given their number."""
 
-MAX_UNROLLED_STEPS = 4096
-"""Time steps of an ONNX RNN, GRU or LSTM."""
-
 MAX_RESIZED_AXIS = 1 << 20
 """The size that an ONNX Resize or AffineGrid gives one axis."""
 
 MAX_FOURIER_LENGTH = 4096
 """The length of an ONNX DFT, or of a frame of an STFT."""
-
-MAX_UNROLLED_TRIPS = 1024
-"""Trips of an `scf.for` over whole tensors, which the numpy and native backends unroll."""
 
 MAX_VARYING_TRIPS = 1 << 16
 """The bound of an `scf.for` within a formula, if its length is not the same for each element."""

@@ -7,6 +7,7 @@ that is 0 or 1.
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -186,6 +187,18 @@ FUNCTIONS: dict[str, Callable[..., Affine]] = {
     "select": select,
 }
 """All that an expression is made of. Whoever computes one implements these."""
+
+ON_INTEGERS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "floordiv": lambda a, b: a // max(b, 1),
+    "mod": operator.mod,
+    "max": max,
+    "min": min,
+    "nonnegative": lambda a: int(a >= 0),
+    "zero": lambda a: int(a == 0),
+    "select": lambda condition, a, b: a if condition else b,
+}
 
 
 def compute(

@@ -22,6 +22,8 @@ from .errors import Error
 from .limits import MAX_OPEN_SIZE
 from .polynomials import ONE, ZERO, Applied, leaves, operands_of
 
+_TYPICAL = 128
+
 
 @dataclass(frozen=True)
 class Dim:
@@ -155,6 +157,10 @@ class Size:
         return leaves(self.affine)
 
     @cached_property
+    def typical(self) -> int:
+        return _evaluate(self.affine, lambda each: int(min(max(_TYPICAL, each.low), each.high)))
+
+    @cached_property
     def _text(self) -> str:
         return _spell(self.affine, {})
 
@@ -190,16 +196,22 @@ def is_unknown(size: SizeLike) -> bool:
     return any(isinstance(each.key, Unmeasured) for each in symbols_of([size]))
 
 
+def _apply(function: str, *sizes: SizeLike) -> SizeLike:
+    if len(sizes) > 1 and all(type(each) is int for each in sizes):
+        return polynomials.ON_INTEGERS[function](*sizes)
+    return size_of(polynomials.FUNCTIONS[function](*map(affine_of, sizes)))
+
+
 def maximum(*sizes: SizeLike) -> SizeLike:
-    return size_of(polynomials.maximum(*map(affine_of, sizes)))
+    return _apply("max", *sizes)
 
 
 def minimum(*sizes: SizeLike) -> SizeLike:
-    return size_of(polynomials.minimum(*map(affine_of, sizes)))
+    return _apply("min", *sizes)
 
 
 def select(condition: SizeLike, a: SizeLike, b: SizeLike) -> SizeLike:
-    return size_of(polynomials.select(*map(affine_of, (condition, a, b))))
+    return _apply("select", condition, a, b)
 
 
 def equal(a: SizeLike, b: SizeLike) -> SizeLike:
@@ -291,7 +303,16 @@ def substitute(size: SizeLike, values: Mapping[Any, SizeLike]) -> SizeLike:
 
 def evaluate(size: SizeLike, value_of: Callable[[Any], int]) -> int:
     """The value of `size`, given that of each symbol's key."""
-    return polynomials.substitute(affine_of(size), lambda each: int(value_of(each.key))).constant
+    return _evaluate(affine_of(size), lambda each: int(value_of(each.key)))
+
+
+def _evaluate(size: Affine, leaf: Callable[[Symbol], int]) -> int:
+    return polynomials.compute(size, leaf, lambda name, *n: polynomials.ON_INTEGERS[name](*n))
+
+
+def typical(size: SizeLike) -> int:
+    """A value to plan for. It may decide how fast code is, and never what that computes."""
+    return size.typical if isinstance(size, Size) else size
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,20 @@ from xdsl.utils.hints import isa
 
 from .errors import Error
 from .limits import MAX_RANK
-from .sizes import Dim, Size, SizeLike, broadcast, equal, is_unknown, named, require, unknown
+from .sizes import (
+    Check,
+    Dim,
+    Size,
+    SizeLike,
+    broadcast,
+    equal,
+    is_proven,
+    is_unknown,
+    maximum,
+    named,
+    require,
+    unknown,
+)
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
@@ -248,3 +261,29 @@ def broadcast_shapes(*shapes: Sequence[SizeLike | None]) -> Sizes:
                     equal(size, 1) | equal(size, result[-1]), f"shapes {listed} do not broadcast"
                 )
     return tuple(result)
+
+
+def fits_in_memory(spec: TensorSpec, limit: int) -> Check | None:
+    """What must hold of a tensor's open sizes. As in NumPy, an empty axis counts as 1."""
+    size = math.prod(maximum(n, 1) for n in spec.sizes) * np.dtype(spec.dtype).itemsize
+    problem = f"a tensor of shape {spec.sizes} is past the limit of {limit / 1e9:,.1f} GB of memory"
+    return None if is_proven(fits := size <= limit) else Check(fits, problem)
+
+
+GivenShape = Sequence[int | str | Dim | None]
+
+
+def narrowed(declared: GivenShape | None, given: GivenShape, dtype: str) -> GivenShape:
+    """An input's shape, after `given` has fixed or named its open sizes. `None` keeps one."""
+    spec = TensorSpec(given, dtype)
+    if declared is None:
+        return tuple(given)
+    if not spec.agrees_with(expected := TensorSpec(declared, dtype)):
+        raise Error(f"must be {expected}, but is {spec}")
+    for dim, size in (*zip(given, expected.shape), *zip(declared, spec.shape)):
+        if isinstance(dim, Dim) and size is not None and not dim.allows(size):
+            raise Error(f"its size `{dim}` must be {dim.rule}, but is {size}")
+    axes = zip(given, declared, spec.shape, expected.shape)
+    return tuple(
+        old if new is None or b is not None else new if a is None else a for new, old, a, b in axes
+    )

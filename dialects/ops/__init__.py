@@ -4,6 +4,7 @@ from ..rules.builder import call as call
 from . import image as image
 from . import moves as moves
 from . import nn as nn
+from . import vision as vision
 from .binary import *
 from .comparisons import *
 from .control import *
@@ -15,10 +16,12 @@ from .linear_algebra import *
 from .logic import *
 from .matrices import *
 from .quantization import *
+from .randomness import *
 from .reductions import *
 from .scans import *
 from .scatters import *
 from .search import *
+from .sets import *
 from .shapes import *
 from .slicing import *
 from .sorting import *

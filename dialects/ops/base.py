@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from xdsl.dialects.builtin import IndexType, TensorType
@@ -37,8 +38,11 @@ class RelaxOp(RegisteredOp):
     """
 
     PATTERN: ClassVar[OpPattern] = OpPattern.INJECTIVE
+    IS_STATEFUL: ClassVar[bool] = False
     SHAPE_IN_RESULT: ClassVar[bool] = False
     """`attrs.shape` is read from the result type. Each `?` in it has a trailing `index` operand."""
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ()
+    """The properties whose integers may be open sizes, each with a trailing `index` operand."""
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec | Types:
@@ -53,6 +57,8 @@ class RelaxOp(RegisteredOp):
     @classmethod
     def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value | Values:
         """A composite op overrides this, in place of `formula`, to expand into other ops."""
+        if cls.SIZE_ATTRS:  # They stay sizes, for the formula to share code with the relation.
+            return bb.call_te(partial(cls.formula, attrs=call.attrs), call.args)
         return bb.call_te(cls.formula, call.args, call.attrs)
 
     @classmethod
@@ -89,7 +95,7 @@ def relax_op(cls: type[_Op]) -> type[_Op]:
     entry.add_type_rel(cls.name, cls.infer)
     rules = {
         registry.PATTERN: cls.PATTERN,
-        registry.STATEFUL: False,
+        registry.STATEFUL: cls.IS_STATEFUL,
         registry.LEGALIZER: cls.legalize,
         registry.REFERENCE: cls.reference,
         registry.AXES: cls.match_axes,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike, require
 from ..core.types import TensorSpec, is_runnable, kind
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_value
@@ -23,21 +24,19 @@ def check_choice(attrs: Attrs, name: str, choices: Sequence[str]) -> None:
 
 
 def check_at_least(attrs: Attrs, name: str, least: int) -> None:
-    if attrs[name] < least:
-        raise Error(f"`{name}` must be at least {least}, but is {attrs[name]}")
+    require(attrs[name] >= least, f"`{name}` must be at least {least}, but is {attrs[name]}")
 
 
 def check_not_empty(spec: TensorSpec, axes: Iterable[int]) -> None:
     for axis in axes:
-        if spec.shape[axis] == 0:
-            raise Error(f"axis {axis} of {spec} is empty, so there is no answer")
+        require(spec.sizes[axis] > 0, f"axis {axis} of {spec} is empty, so there is no answer")
 
 
-def check_holds_index(dtype: str, largest: int) -> None:
+def check_holds_index(dtype: str, largest: SizeLike) -> None:
     if kind(dtype) not in "iu":
         raise Error(f"indices need an integer dtype, but it is {dtype}")
-    if is_runnable(dtype) and largest > te.max_value(dtype).value:
-        raise Error(f"{dtype} cannot hold indices up to {largest}")
+    if is_runnable(dtype) and (top := te.max_value(dtype).value) < (1 << 63) - 1:
+        require(largest <= top, f"{dtype} cannot hold indices up to {largest}")
 
 
 def normalize_new_axis(axis: int, rank: int) -> int:

@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import IndexType, i1
 from xdsl.ir import Block, Region, SSAValue
 
 from ..core.errors import Error
-from ..core.sizes import Size, SizeError, SizeLike, is_unknown
+from ..core.sizes import Size, SizeError, SizeLike, is_unknown, symbols_of
 from ..core.types import TensorSpec
 from ..rules.analysis import common_spec
 from ..rules.builder import Operand, Value, as_value, building, current_site, values_of
-from ..rules.origins import opaque, with_origins
+from ..rules.origins import opaque, origin_of, with_origins
 from .shapes import reshape
 
 __all__ = ["cond", "while_loop"]
@@ -79,6 +79,22 @@ def for_loop(trips: SizeLike, step: Traced, carried: Sequence[Operand]) -> tuple
     start, stop, stride = map(site.index, (0, trips, 1))
     op = scf.ForOp(start, stop, stride, list(map(_cast, values, specs)), body)
     return values_of(site.insert(op), specs)
+
+
+def dry_run(step: Traced, carried: Sequence[Value]) -> list[TensorSpec]:
+    """What a `step` of `for_loop` first gives. Sizes that start inside it are unknown."""
+    specs, site = [each.spec for each in carried], current_site()
+    block = Block(arg_types=[IndexType(), *(each.to_type() for each in specs)])
+    try:
+        with _inside(block):
+            results: Sequence[Value] = step(opaque(block.args[0]), *_values(block.args[1:], specs))
+    finally:
+        block.drop_all_references()
+
+    def outside(size: SizeLike) -> SizeLike | None:
+        return size if all(site.sees(origin_of(s).value) for s in symbols_of([size])) else None
+
+    return [TensorSpec(map(outside, each.sizes), each.dtype) for each in results]
 
 
 def _trace_body(

@@ -10,7 +10,7 @@ from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
-from ..core.sizes import SizeLike
+from ..core.sizes import Size, SizeLike, ceil_divide, differs, maximum, require, symbols_of
 from ..core.types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs, typed_number
@@ -55,7 +55,7 @@ class FillOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         if cls.VALUE is None and types[-1].ndim:
             raise Error(f"the fill value must have rank 0, but is {types[-1]}")
-        shape = attrs.shape if cls.SHAPE_IN_RESULT else types[0].shape
+        shape = attrs.shape if cls.SHAPE_IN_RESULT else types[0].sizes
         return TensorSpec(shape, attrs.dtype or types[0].dtype)
 
     @classmethod
@@ -221,10 +221,13 @@ class ArangeOp(SingleResultOp):
     """
 
     name = "relax.arange"
+    sizes = var_operand_def(IndexType)
     start = number_prop(0)
     end = number_prop()
     step = number_prop(1)
     dtype = dtype_prop(None)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("start", "end", "step")
 
     @classmethod
     def _is_whole(cls, attrs: Attrs) -> bool:
@@ -233,13 +236,17 @@ class ArangeOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         start, end, step = attrs.start, attrs.end, attrs.step
+        problem = f"steps of {step} do not lead from {start} to {end}"
+        if cls._is_whole(attrs):
+            require(differs(step, 0), problem)
+            for number in (each for each in (start, end, step) if isinstance(each, int)):
+                typed_number(number, "int64")
+            return TensorSpec([maximum(ceil_divide(end - start, step), 0)], attrs.dtype or "int64")
+        if symbols_of([start, end, step]):
+            raise Error(f"an open size goes only with integers, but got {start}, {end} and {step}")
         if step == 0 or not all(map(math.isfinite, (step, (end - start) / step))):
-            raise Error(f"steps of {step} do not lead from {start} to {end}")
-        if not cls._is_whole(attrs):
-            return TensorSpec([max(math.ceil((end - start) / step), 0)], attrs.dtype or "float32")
-        for number in (start, end, step):
-            typed_number(number, "int64")
-        return TensorSpec([max(-((start - end) // step), 0)], attrs.dtype or "int64")
+            raise Error(problem)
+        return TensorSpec([max(math.ceil((end - start) / step), 0)], attrs.dtype or "float32")
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -248,7 +255,7 @@ class ArangeOp(SingleResultOp):
         def element(i: te.Expr) -> te.Expr:
             return te.cast(attrs.start + te.cast(i, wide) * attrs.step, result.dtype)
 
-        return te.compute([result.size or 0], element)
+        return te.compute(result.sizes, element)
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> str:
@@ -261,7 +268,9 @@ class ArangeOp(SingleResultOp):
         return convert_array(attrs.start + steps * attrs.step, result.dtype)
 
 
-def arange(start: float, end: float | None = None, step: float = 1, dtype: Any = None) -> Value:
+def arange(
+    start: float | Size, end: float | Size | None = None, step: float | Size = 1, dtype: Any = None
+) -> Value:
     if end is None:
         start, end = 0, start
     return emit(ArangeOp, [], start=start, end=end, step=step, dtype=dtype)
@@ -280,11 +289,14 @@ class OneHotOp(SingleResultOp):
 
     name = "relax.one_hot"
     indices = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     on_value = number_prop()
     off_value = number_prop()
     depth = int_prop()
     axis = int_prop(-1)
     dtype = dtype_prop(None)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("depth",)
 
     @classmethod
     def _dtype(cls, attrs: Attrs) -> str:
@@ -300,7 +312,7 @@ class OneHotOp(SingleResultOp):
         for value in (attrs.on_value, attrs.off_value):
             typed_number(value, dtype)
         axis = normalize_new_axis(attrs.axis, indices.ndim + 1)
-        return TensorSpec([*indices.shape[:axis], attrs.depth, *indices.shape[axis:]], dtype)
+        return TensorSpec([*indices.sizes[:axis], attrs.depth, *indices.sizes[axis:]], dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -332,7 +344,7 @@ def one_hot(
     indices: Operand,
     on_value: float | np.generic,
     off_value: float | np.generic,
-    depth: int,
+    depth: SizeLike,
     axis: int = -1,
 ) -> Value:
     values = {"on_value": on_value, "off_value": off_value}

@@ -11,15 +11,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
-from ..core.errors import Error
+from ..core.sizes import SizeLike, maximum, minimum, require
 from ..core.types import (
     Array,
-    Shape,
+    Sizes,
     TensorSpec,
     check_kind,
     kind,
     normalize_axis,
-    product,
     same_size,
 )
 from ..layout.axes import Axes, Numbers
@@ -58,9 +57,12 @@ def _nearest(indices: Array, size: int) -> Array:
     return np.clip(array_from_end(indices, size), 0, size - 1)
 
 
-def _gathered_type(data: TensorSpec, indexed: Shape, shape: Sequence[int | None]) -> TensorSpec:
-    if 0 in indexed and product(shape):
-        raise Error(f"cannot read from an empty axis of {data}")
+def _gathered_type(data: TensorSpec, indexed: Sizes, shape: Sequence[SizeLike]) -> TensorSpec:
+    is_empty, has_elements = (
+        maximum(0, *(n < 1 for n in shape)),
+        minimum(1, *(n > 0 for n in indexed)),
+    )
+    require(is_empty | has_elements, f"cannot read from an empty axis of {data}")
     return TensorSpec(shape, data.dtype)
 
 
@@ -93,7 +95,7 @@ class TakeOp(SingleResultOp):
         if attrs.mode == "nan":
             check_kind(x, "f", "the input of mode `nan`")
         shape, axis = shape_along(x, attrs.axis)
-        return _gathered_type(x, (shape[axis],), splice(shape, axis, *indices.shape))
+        return _gathered_type(x, (shape[axis],), splice(shape, axis, *indices.sizes))
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -171,7 +173,7 @@ class GatherElementsOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         data, indices = types
         axis = check_element_indices(data, indices, attrs.axis)
-        return _gathered_type(data, (data.shape[axis],), indices.shape)
+        return _gathered_type(data, (data.sizes[axis],), indices.sizes)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -220,10 +222,10 @@ class GatherNDOp(SingleResultOp):
         (data, indices), batch = types, attrs.batch_dims
         check_at_least(attrs, "batch_dims", 0)
         end = batch + check_index_tuples(data, indices, batch)
-        pairs = zip(data.shape[:batch], indices.shape)
+        pairs = zip(data.sizes[:batch], indices.sizes)
         shared = [same_size("the batch sizes of the data and the indices", *each) for each in pairs]
-        shape = [*shared, *indices.shape[batch:-1], *data.shape[end:]]
-        return _gathered_type(data, data.shape[batch:end], shape)
+        shape = [*shared, *indices.sizes[batch:-1], *data.sizes[end:]]
+        return _gathered_type(data, data.sizes[batch:end], shape)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

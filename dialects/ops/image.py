@@ -3,21 +3,22 @@
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
-from ..core.sizes import SizeLike, require
+from ..core.sizes import SizeLike, maximum, require, symbols_of
 from ..core.types import Array, TensorSpec, check_kind, kind
 from ..indexing import Layout
 from ..layout.axes import Axes, Named
 from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Value, emit
 from ..rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
+from ..rules.registry import blame
 from ..te.bounds import clamp_index
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_choice
@@ -32,7 +33,7 @@ from .nn.images import (
     spec_in,
     to_plain,
 )
-from .nn.windows import Ints, per_axis, spelled_out
+from .nn.windows import per_axis
 from .numerics import round_array, working_dtype
 
 __all__ = ["Resize2DOp", "resize2d"]
@@ -58,23 +59,32 @@ class _Source:
     Every mode but the crop uses integers, so that rounding cannot move a sample to another pixel.
     """
 
-    def __init__(self, index: te.Scalar, old: SizeLike, new: int, axis: str, attrs: Attrs) -> None:
+    def __init__(
+        self, index: te.Scalar, old: SizeLike, new: SizeLike, axis: str, attrs: Attrs
+    ) -> None:
         i, self.size = te.cast(index, "int64"), old
         self.is_inside = te.const(True)
         match attrs.coordinate_transformation_mode:
             case "tf_crop_and_resize":
                 start, stop = attrs.roi["HW".index(axis) :: 2]
                 last, self.unit = te.cast(old - 1, "float64"), 1
-                offset = i.astype("float64") * (stop - start) * last / max(new - 1, 1)
-                position = start * last + offset if new > 1 else (start + stop) / 2 * last
+                offset = (
+                    i.astype("float64")
+                    * (stop - start)
+                    * last
+                    / te.cast(maximum(new - 1, 1), "float64")
+                )
+                position = te.if_then_else(
+                    new > 1, start * last + offset, (start + stop) / 2 * last
+                )
                 self.is_inside = (position >= 0) & (position <= last)
                 position = te.select(self.is_inside, position, 0)
                 self.whole, self.part = position.astype("int64"), position - te.floor(position)
                 return
-            case "pytorch_half_pixel" if new == 1:
-                position, self.unit = te.const(0), 1
+            case "pytorch_half_pixel":
+                position, self.unit = ((2 * i + 1) * old - new) * (new > 1), 2 * new
             case "align_corners":
-                position, self.unit = i * (old - 1), max(new - 1, 1)
+                position, self.unit = i * (old - 1), maximum(new - 1, 1)
             case "asymmetric":
                 position, self.unit = i * old, new
             case "tf_half_pixel_for_nn":
@@ -96,7 +106,7 @@ class _Source:
 
     def weight(self, offset: te.Expr, dtype: str, attrs: Attrs) -> te.Expr:
         """The weight of the pixel at `whole + offset`."""
-        distance = abs(self.part.astype(dtype) / self.unit - offset.astype(dtype))
+        distance = abs(self.part.astype(dtype) / te.cast(self.unit, dtype) - offset.astype(dtype))
         if attrs.method == "linear":
             return 1 - distance
         a = attrs.cubic_alpha
@@ -107,7 +117,7 @@ class _Source:
         return te.select(is_pixel, weight, 0) if attrs.cubic_exclude else weight
 
 
-def _interpolate(image: Image, axis: str, new: int, dtype: str, attrs: Attrs) -> Image:
+def _interpolate(image: Image, axis: str, new: SizeLike, dtype: str, attrs: Attrs) -> Image:
     """Resizes one axis, from small tables of the pixels that each position reads."""
     offsets = range(2) if attrs.method == "linear" else range(-1, 3)
     # A crop's positions are float64. Narrowing them first could round a small weight to 0.
@@ -130,6 +140,17 @@ def _interpolate(image: Image, axis: str, new: int, dtype: str, attrs: Attrs) ->
         return reduce(lambda a, b: a + b, (term(point, k) for k in range(len(offsets))))
 
     return Image.compute(image.layout, image.sizes | {axis: new}, element, "resize")
+
+
+def _new_sizes(size: Any) -> tuple[Any, ...]:
+    """The height and the width, from one size or two."""
+    listed = list(cast(Any, size)) if isinstance(size, list | tuple) else [size]
+    if not symbols_of(listed):
+        return per_axis("size", size, 2)
+    require(len(listed) <= 2, f"`size` must have 1 or 2 values, but is {listed}")
+    for each in listed:
+        require(each >= 1, f"`size` must hold integers of at least 1, but is {listed}")
+    return listed[0], listed[-1]
 
 
 def _rounded(value: te.Expr, dtype: str) -> te.Expr:
@@ -212,6 +233,7 @@ class Resize2DOp(SingleResultOp):
 
     name = "relax.image.resize2d"
     data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     size = ints_prop()
     roi = floats_prop(None)
     layout = str_prop("NCHW")
@@ -222,6 +244,8 @@ class Resize2DOp(SingleResultOp):
     cubic_exclude = int_prop(0)
     extrapolation_value = float_prop(0.0)
     out_dtype = dtype_prop(None)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("size",)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -239,12 +263,12 @@ class Resize2DOp(SingleResultOp):
             typed_number(attrs.extrapolation_value, dtype)
         elif attrs.roi and len(attrs.roi) != 4:
             raise Error(f"`roi` must have 4 values, but is {list(attrs.roi)}")
-        return spec_in(layout, sizes | dict(zip("HW", per_axis("size", attrs.size, 2))), dtype)
+        return spec_in(layout, sizes | dict(zip("HW", _new_sizes(attrs.size))), dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         image, dtype = Image(tensors[0], Layout(attrs.layout)), attrs.out_dtype or tensors[0].dtype
-        old, new = image.sizes, dict(zip("HW", per_axis("size", attrs.size, 2)))
+        old, new = image.sizes, dict(zip("HW", _new_sizes(attrs.size)))
         if attrs.method != _NEAREST:
             exact = kind(dtype) != "f" or kind(tensors[0].dtype) != "f"
             wide = "float64" if exact else working_dtype(dtype, tensors[0].dtype)
@@ -273,7 +297,7 @@ class Resize2DOp(SingleResultOp):
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
         layout, dtype = Layout(attrs.layout), attrs.out_dtype or arrays[0].dtype.name
         image, outside = to_plain(arrays[0], layout, "NCHW"), list[Array]()
-        for axis, new in zip("WH", per_axis("size", attrs.size, 2)[::-1]):
+        for axis, new in zip("WH", _new_sizes(attrs.size)[::-1]):
             coordinates = np.array(_coordinates(image.shape[-1], new, axis, attrs), float)
             outside.append((coordinates < 0) | (coordinates > image.shape[-1] - 1))
             image = _sample_last_axis(image, coordinates, attrs).swapaxes(2, 3)
@@ -285,7 +309,7 @@ class Resize2DOp(SingleResultOp):
 
 def resize2d(
     data: Operand,
-    size: Ints,
+    size: SizeLike | Sequence[SizeLike],
     roi: float | Sequence[float] | None = None,
     layout: Layout | str = "NCHW",
     method: str = "linear",
@@ -296,10 +320,12 @@ def resize2d(
     extrapolation_value: float = 0.0,
     out_dtype: Any = None,
 ) -> Value:
+    with blame(Resize2DOp.name, "builder", resize2d):
+        size = _new_sizes(size)
     return emit(
         Resize2DOp,
         [data],
-        **spelled_out(Resize2DOp.name, 2, size=size),
+        size=size,
         roi=[roi] * 4 if isinstance(roi, int | float) else roi,
         layout=layout,
         method=method,

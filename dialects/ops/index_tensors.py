@@ -4,6 +4,7 @@ import numpy as np
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import require
 from ..core.types import Array, TensorSpec, check_kind, normalize_axis, same_size
 from ..layout.axes import Axes, Numbers
 from ..rules.builder import Operand, Value
@@ -42,9 +43,9 @@ def check_element_indices(data: TensorSpec, indices: TensorSpec, axis: int) -> i
     check_kind(indices, "iu", "the dtype of the indices")
     same_size("the ranks of the data and the indices", data.ndim, indices.ndim)
     axis = normalize_axis(axis, data.ndim)
-    for other, (size, used) in enumerate(zip(data.shape, indices.shape)):
-        if other != axis and size is not None and used is not None and used > size:
-            raise Error(f"the indices {indices} are longer than the data {data} on axis {other}")
+    for other, (size, used) in enumerate(zip(data.sizes, indices.sizes)):
+        problem = f"the indices {indices} are longer than the data {data} on axis {other}"
+        require(other == axis or used <= size, problem)
     return axis
 
 

@@ -1,6 +1,7 @@
 """Joining tensors."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from xdsl.irdl import result_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike
 from ..core.types import Array, TensorSpec, normalize_axis, same_dtype, same_size
 from ..layout.axes import Axes, Numbers
 from ..rules.attributes import Attrs
@@ -27,12 +29,12 @@ class JoinOp(RelaxOp):
     result = result_def(TensorType)
 
 
-def _common_shape(types: Types, skipped: int | None = None) -> list[int | None]:
-    """The sizes that tensors of one rank share, apart from those of one axis."""
+def _common_shape(types: Types, skipped: int | None = None) -> list[SizeLike]:
+    """The sizes that tensors of one rank share, and the sum of those of one axis."""
     same_size("the operands' ranks", *(spec.ndim for spec in types))
     return [
-        None if axis == skipped else same_size(f"the sizes of axis {axis}", *sizes)
-        for axis, sizes in enumerate(zip(*(spec.shape for spec in types)))
+        sum(sizes) if axis == skipped else same_size(f"the sizes of axis {axis}", *sizes)
+        for axis, sizes in enumerate(zip(*(spec.sizes for spec in types)))
     ]
 
 
@@ -42,27 +44,13 @@ def _common_dtype(types: Types) -> str:
     return same_dtype(types)
 
 
-def _extents(tensors: Tensors) -> list[te.Extent]:
-    """The tensors' shape, with a known size wherever one of them has it."""
-    by_axis = zip(*(tensor.shape for tensor in tensors))
-    return [next((n for n in sizes if isinstance(n, int)), sizes[0]) for sizes in by_axis]
-
-
-def _pick(index: te.Expr, parts: Sequence[tuple[te.Extent, te.Expr]]) -> te.Expr:
+def _pick(index: te.Expr, parts: Sequence[tuple[SizeLike, te.Expr]]) -> te.Expr:
     """The value of the last part that starts at or before `index`, by a balanced tree of tests."""
     if len(parts) == 1:
         return parts[0][1]
     middle = len(parts) // 2
     below, above = _pick(index, parts[:middle]), _pick(index, parts[middle:])
     return te.if_then_else(index < parts[middle][0], below, above)
-
-
-def _running_sums(sizes: Sequence[te.Extent]) -> list[te.Extent]:
-    """Prefix sums, as balanced trees so that the expressions stay shallow."""
-    if len(sizes) == 1:
-        return list(sizes)
-    first, second = _running_sums(sizes[: len(sizes) // 2]), _running_sums(sizes[len(sizes) // 2 :])
-    return first + [first[-1] + each for each in second]
 
 
 def _listed(name: str, tensors: Any) -> Sequence[Operand]:
@@ -88,22 +76,19 @@ class ConcatOp(JoinOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         dtype = _common_dtype(types)
         axis = normalize_axis(attrs.axis, types[0].ndim)
-        shape = _common_shape(types, axis)
-        sizes = [spec.shape[axis] for spec in types]
-        shape[axis] = None if None in sizes else sum(size or 0 for size in sizes)
-        return TensorSpec(shape, dtype)
+        return TensorSpec(_common_shape(types, axis), dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         axis = normalize_axis(attrs.axis, tensors[0].ndim)
         filled = [each for each in tensors if each.spec.shape[axis] != 0] or tensors[:1]
-        ends = _running_sums([each.shape[axis] for each in filled])
+        ends = list(accumulate(each.spec.sizes[axis] for each in filled))
 
         def element(*i: te.Expr) -> te.Expr:
             starts = zip([0, *ends], filled)
             return _pick(i[axis], [(at, x[splice(i, axis, i[axis] - at)]) for at, x in starts])
 
-        return te.compute(splice(_extents(tensors), axis, ends[-1]), element)
+        return te.compute(_common_shape([each.spec for each in tensors], axis), element)
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
@@ -140,7 +125,7 @@ class StackOp(JoinOp):
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        shape = _extents(tensors)
+        shape = _common_shape([each.spec for each in tensors])
         shape.insert(axis := normalize_new_axis(attrs.axis, len(shape) + 1), len(tensors))
 
         def element(*i: te.Expr) -> te.Expr:

@@ -222,7 +222,7 @@ class PermuteDimsOp(MovingOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
-        return TensorSpec([x.shape[axis] for axis in cls.order(x.ndim, attrs)], x.dtype)
+        return TensorSpec([x.sizes[axis] for axis in cls.order(x.ndim, attrs)], x.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

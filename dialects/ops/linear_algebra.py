@@ -10,6 +10,7 @@ from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike, broadcast, equal, require
 from ..core.types import Array, TensorSpec, broadcast_shapes, same_dtype, same_size
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
@@ -42,7 +43,7 @@ class MatmulOp(SingleResultOp):
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
-        a, b = (spec.shape for spec in types)
+        a, b = (spec.sizes for spec in types)
         if not (a and b):
             raise Error(f"operands must have rank 1 or more, but have {len(a)} and {len(b)}")
         same_size("the inner sizes", a[-1], b[-2:][0])
@@ -93,7 +94,7 @@ class OuterOp(SingleResultOp):
         a, b = types
         if (a.ndim, b.ndim) != (1, 1):
             raise Error(f"operands must have rank 1, but have {a.ndim} and {b.ndim}")
-        return TensorSpec(a.shape + b.shape, same_dtype(types))
+        return TensorSpec(a.sizes + b.sizes, same_dtype(types))
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -181,13 +182,15 @@ class EinsumOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         operands, result = _parse_subscripts(attrs.subscripts, [spec.ndim for spec in types])
-        sizes: dict[str, int | None] = {}
+        sizes: dict[str, SizeLike] = {}
         for labels, spec in zip(operands, types):
             for label in dict.fromkeys(labels):
                 what = f"the sizes of {label if label.isalpha() else '`...`'}"
-                own = same_size(what, *(n for x, n in zip(labels, spec.shape) if x == label))
-                distinct = [size for size in (sizes.get(label, 1), own) if size != 1]
-                sizes[label] = same_size(what, *distinct) if distinct else 1
+                own = same_size(what, *(n for x, n in zip(labels, spec.sizes) if x == label))
+                other = sizes.get(label, 1)
+                fits = equal(own, other) | equal(own, 1) | equal(other, 1)
+                require(fits, f"{what} must be equal, but are {other} and {own}")
+                sizes[label] = broadcast(other, own)
         return TensorSpec([sizes[label] for label in result], same_dtype(types))
 
     @classmethod

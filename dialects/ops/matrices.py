@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
+from ..core.sizes import SizeLike
 from ..core.types import Array, TensorSpec
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
@@ -109,10 +110,13 @@ class EyeOp(SingleResultOp):
     """
 
     name = "relax.eye"
+    sizes = var_operand_def(IndexType)
     n = int_prop()
     m = int_prop(None)
     k = int_prop(0)
     dtype = dtype_prop("float32")
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("n", "m")
 
     @classmethod
     def _shape(cls, attrs: Attrs) -> tuple[int, int]:
@@ -135,7 +139,7 @@ class EyeOp(SingleResultOp):
         return np.eye(attrs.n, attrs.m, attrs.k, dtype=bool)
 
 
-def eye(n: int, m: int | None = None, k: int = 0, dtype: Any = "float32") -> Value:
+def eye(n: SizeLike, m: SizeLike | None = None, k: int = 0, dtype: Any = "float32") -> Value:
     return emit(EyeOp, [], n=n, m=m, k=k, dtype=dtype)
 
 
@@ -157,7 +161,7 @@ class EyeLikeOp(SingleResultOp):
         (x,) = types
         if x.ndim != 2:
             raise Error(f"the input must have rank 2, but is {x}")
-        return TensorSpec(x.shape, attrs.dtype or x.dtype)
+        return TensorSpec(x.sizes, attrs.dtype or x.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

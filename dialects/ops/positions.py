@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from .. import te
-from ..core.types import Shape, TensorSpec, normalize_axis
+from ..core.types import Sizes, TensorSpec, normalize_axis
 from ..layout.axes import Axes, Numbers
-from ..te.expr import as_expr, as_extent
+from ..te.expr import as_expr, as_extent, exact_size
 from ..te.simplify import simplify
 
 _Item = TypeVar("_Item")
@@ -74,9 +74,9 @@ def flattened(x: te.Tensor) -> te.Tensor:
     return reshaped(x, [count(x.shape)])
 
 
-def shape_along(x: TensorSpec, axis: int | None) -> tuple[Shape, int]:
+def shape_along(x: TensorSpec, axis: int | None) -> tuple[Sizes, int]:
     """The shape and the axis for an op that, given no axis, works on the flattened input."""
-    return ((x.size,), 0) if axis is None else (x.shape, normalize_axis(axis, x.ndim))
+    return ((x.count,), 0) if axis is None else (x.sizes, normalize_axis(axis, x.ndim))
 
 
 def tensor_along(x: te.Tensor, axis: int | None) -> tuple[te.Tensor, int]:
@@ -118,5 +118,7 @@ def count_leading(size: te.Extent, holds: Callable[[te.Expr], te.Expr]) -> te.Ex
             advances = te.if_then_else(half > 0, advances, False)
         return [found[0] + te.select(advances, half, 0)]
 
-    steps = as_expr(size).high.bit_length()
-    return te.fold([steps], [0], step)[0] if steps else as_expr(0)
+    bits = as_expr(size).high.bit_length()
+    if not isinstance(size, int):  # in fours, to keep the expression short
+        bits = sum((exact_size(size) >= 1 << bit) * 4 for bit in range(0, min(bits, 62), 4))
+    return te.fold([bits], [0], step)[0] if bits != 0 else as_expr(0)

@@ -9,7 +9,8 @@ from xdsl.irdl import operand_def
 
 from .. import te
 from ..core.errors import Error
-from ..core.types import Array, TensorSpec, check_kind, normalize_axis, same_size
+from ..core.sizes import equal, require
+from ..core.types import Array, TensorSpec, check_kind, normalize_axis
 from ..layout.axes import Axes, Label, Numbers
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_value, emit
@@ -42,7 +43,7 @@ class QuantizationOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         data, scale, zero_point = types
-        result = TensorSpec(data.shape, attrs.out_dtype)
+        result = TensorSpec(data.sizes, attrs.out_dtype)
         check_kind(data, cls.KINDS[0])
         check_kind(result, cls.KINDS[1], "`out_dtype`")
         check_kind(scale, "f", "`scale`")
@@ -51,8 +52,10 @@ class QuantizationOp(SingleResultOp):
             if spec.ndim > 1:
                 raise Error(f"`{name}` must have rank 0 or 1, but is {spec}")
             if spec.shape not in ((), (1,)):
-                channels = data.shape[normalize_axis(attrs.axis, data.ndim)]
-                same_size(f"the sizes of axis {attrs.axis} and `{name}`", channels, *spec.shape)
+                channels, size = data.sizes[normalize_axis(attrs.axis, data.ndim)], spec.count
+                what = f"the sizes of axis {attrs.axis} and `{name}`"
+                problem = f"{what} must be equal, but are {channels} and {size}"
+                require(equal(size, 1) | equal(size, channels), problem)
         return result
 
     @classmethod

@@ -117,7 +117,7 @@ class ReductionOp(SingleResultOp):
         axes = normalize_axes(attrs.axis, x.ndim)
         if cls.NEEDS_ELEMENTS:
             check_not_empty(x, axes)
-        return TensorSpec(reduced(x.shape, axes, attrs.keepdims, 1), x.dtype)
+        return TensorSpec(reduced(x.sizes, axes, attrs.keepdims, 1), x.dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

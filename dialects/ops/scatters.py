@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
-from ..core.errors import Error
-from ..core.types import Array, Shape, TensorSpec, normalize_axis
+from ..core.sizes import equal, minimum, require
+from ..core.types import Array, Sizes, TensorSpec, normalize_axis
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_values, emit
@@ -51,7 +51,7 @@ class ScatterOp(SingleResultOp):
     PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
 
     @classmethod
-    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Shape:
+    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Sizes:
         """Checks the indices, and gives the shape that the updates must have."""
         raise NotImplementedError
 
@@ -70,8 +70,11 @@ class ScatterOp(SingleResultOp):
         data, indices, updates = types
         check_choice(attrs, "reduction", ["update", *_REDUCTIONS])
         needed = TensorSpec(cls.updates_shape(data, indices, attrs), data.dtype)
-        if not needed.agrees_with(updates):
-            raise Error(f"the updates should be {needed}, but are {updates}")
+        require(
+            needed.agrees_with(updates),
+            problem := f"the updates should be {needed}, but are {updates}",
+        )
+        require(minimum(1, *map(equal, needed.sizes, updates.sizes)), problem)
         return data
 
     @classmethod
@@ -133,9 +136,9 @@ class ScatterElementsOp(ScatterOp):
     axis = int_prop(0)
 
     @classmethod
-    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Shape:
+    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Sizes:
         check_element_indices(data, indices, attrs.axis)
-        return indices.shape
+        return indices.sizes
 
     @classmethod
     def target(cls, tensors: Tensors, attrs: Attrs, i: Sequence[te.Expr]) -> list[te.Expr]:
@@ -176,8 +179,8 @@ class ScatterNDOp(ScatterOp):
     name = "relax.scatter_nd"
 
     @classmethod
-    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Shape:
-        return indices.shape[:-1] + data.shape[check_index_tuples(data, indices) :]
+    def updates_shape(cls, data: TensorSpec, indices: TensorSpec, attrs: Attrs) -> Sizes:
+        return indices.sizes[:-1] + data.sizes[check_index_tuples(data, indices) :]
 
     @classmethod
     def target(cls, tensors: Tensors, attrs: Attrs, i: Sequence[te.Expr]) -> list[te.Expr]:

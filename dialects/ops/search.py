@@ -85,7 +85,7 @@ class ArgReductionOp(SingleResultOp):
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
         check_not_empty(x, axes := cls._axes(x.ndim, attrs))
-        return TensorSpec(reduced(x.shape, axes, attrs.keepdims, 1), "int64")
+        return TensorSpec(reduced(x.sizes, axes, attrs.keepdims, 1), "int64")
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -174,8 +174,8 @@ class BucketizeOp(SingleResultOp):
         if boundaries.ndim != 1:
             raise Error(f"the boundaries must have rank 1, but are {boundaries}")
         dtype = "int32" if attrs.out_int32 else "int64"
-        check_holds_index(dtype, boundaries.size or 0)
-        return TensorSpec(x.shape, dtype)
+        check_holds_index(dtype, boundaries.count)
+        return TensorSpec(x.sizes, dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:

@@ -4,32 +4,53 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise, zip_longest
-from typing import TypeVar
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType
-from xdsl.irdl import operand_def, prop_def, var_result_def
+from xdsl.dialects.builtin import I64, DenseArrayBase, IndexType, IntegerAttr, TensorType
+from xdsl.irdl import operand_def, prop_def, var_operand_def, var_result_def
 
 from .. import te
 from ..core.errors import Error
 from ..core.limits import MAX_SECTIONS
-from ..core.types import Array, TensorSpec, normalize_axes, normalize_axis, product, same_size
+from ..core.sizes import (
+    SizeLike,
+    differs,
+    equal,
+    maximum,
+    minimum,
+    require,
+    select,
+    symbols_of,
+    unknown,
+)
+from ..core.types import (
+    Array,
+    TensorSpec,
+    check_kind,
+    normalize_axes,
+    normalize_axis,
+    same_size,
+)
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs
-from ..rules.builder import Operand, Value, emit, emit_all
+from ..rules.builder import Operand, Value, emit, emit_all, size_from
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
 from ..rules.properties import bool_prop, int_prop, ints_prop
-from ..te.bounds import clamp
-from ..te.expr import as_extent
 from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 from .checks import check_at_least
+from .index_tensors import index_operand
 from .positions import FAR, along_axis, shape_along, splice, tensor_along
 
 __all__ = [
+    "DynamicStridedSliceOp",
     "FlipOp",
     "RepeatOp",
     "SplitOp",
     "StridedSliceOp",
     "TileOp",
+    "dynamic_strided_slice",
     "flip",
     "repeat",
     "split",
@@ -41,35 +62,38 @@ __all__ = [
 _Size = TypeVar("_Size")
 
 
-def _span(size: te.Extent, piece: slice) -> tuple[te.Expr, te.Extent]:
+def _span(size: SizeLike, piece: slice) -> tuple[SizeLike, SizeLike]:
     """The first index and the length of a Python slice."""
-    step: int = max(-FAR, min(piece.step, FAR))
-    low, high = (0, size) if step > 0 else (-1, size - 1)
+    step: SizeLike = piece.step
+    if not symbols_of([size, piece.start, piece.stop, step]):
+        taken = range(cast(int, size))[piece]
+        return taken.start, len(taken)
+    forward, step = step > 0, maximum(minimum(step, FAR), -FAR)
+    low, high = forward - 1, size + forward - 1
 
-    def place(bound: int | te.Expr) -> te.Expr:
-        if isinstance(bound, int):
-            bound = size + max(bound, -FAR) if bound < 0 else min(bound, FAR)
-        return clamp(bound, low, high)
+    def place(bound: SizeLike) -> SizeLike:
+        if isinstance(bound, int) and abs(bound) >= FAR:
+            return high if bound > 0 else low
+        return select(bound < 0, maximum(bound + size, low), minimum(bound, high))
 
     start, stop = place(piece.start), place(piece.stop)
-    distance = te.maximum(stop - start if step > 0 else start - stop, 0)
-    return start, as_extent((distance + (abs(step) - 1)) // abs(step))
+    distance = maximum(select(forward, stop - start, start - stop), 0)
+    stride = maximum(step, -step, 1)
+    return start, (distance + stride - 1) // stride
 
 
 def _sliced(x: te.Tensor, pieces: Mapping[int, slice]) -> te.Tensor:
-    spans = {axis: _span(x.shape[axis], piece) for axis, piece in pieces.items()}
-
     def element(*indices: te.Expr) -> te.Expr:
         source = list(indices)
-        for axis, (start, _) in spans.items():
-            source[axis] = start + indices[axis] * pieces[axis].step
+        for axis, piece in pieces.items():
+            source[axis] = _span(x.spec.sizes[axis], piece)[0] + indices[axis] * piece.step
         return x[source]
 
-    return te.compute([spans[a][1] if a in spans else n for a, n in enumerate(x.shape)], element)
+    return te.compute(_sliced_type(x.spec, pieces).sizes, element)
 
 
 def _sliced_type(x: TensorSpec, pieces: Mapping[int, slice]) -> TensorSpec:
-    shape = [n and len(range(n)[pieces.get(a, slice(None))]) for a, n in enumerate(x.shape)]
+    shape = [_span(n, pieces[a])[1] if a in pieces else n for a, n in enumerate(x.sizes)]
     return TensorSpec(shape, x.dtype)
 
 
@@ -85,19 +109,22 @@ class StridedSliceOp(SingleResultOp):
 
     name = "relax.strided_slice"
     x = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     axes = ints_prop()
     begin = ints_prop()
     end = ints_prop()
     strides = ints_prop(None)
     assume_inbound = bool_prop(False)
 
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("begin", "end", "strides")
+
     @classmethod
     def _pieces(cls, rank: int, attrs: Attrs) -> dict[int, slice]:
         strides = [1] * len(attrs.axes) if attrs.strides is None else list(attrs.strides)
         lists = attrs.axes, attrs.begin, attrs.end, strides
         same_size("the lengths of `axes`, `begin`, `end` and `strides`", *map(len, lists))
-        if 0 in strides:
-            raise Error(f"a stride must not be 0, but `strides` is {strides}")
+        for stride in strides:
+            require(differs(stride, 0), f"a stride must not be 0, but `strides` is {strides}")
         return dict(zip(normalize_axes(attrs.axes, rank), map(slice, *lists[1:])))
 
     @classmethod
@@ -128,13 +155,63 @@ class StridedSliceOp(SingleResultOp):
 def strided_slice(
     x: Operand,
     axes: Sequence[int],
-    begin: Sequence[int],
-    end: Sequence[int],
-    strides: Sequence[int] | None = None,
+    begin: Sequence[SizeLike],
+    end: Sequence[SizeLike],
+    strides: Sequence[SizeLike] | None = None,
     assume_inbound: bool = False,
 ) -> Value:
     bounds = {"axes": axes, "begin": begin, "end": end, "strides": strides}
     return emit(StridedSliceOp, [x], **bounds, assume_inbound=assume_inbound)
+
+
+@relax_op
+class DynamicStridedSliceOp(SingleResultOp):
+    """As `strided_slice` on every axis, with bounds and strides from three integer vectors.
+
+    The sizes of the result depend on the data.
+
+    >>> run(ops.dynamic_strided_slice, [0, 1, 2, 3, 4], [1], [9], [2])
+    [1, 3]
+    """
+
+    name = "relax.dynamic_strided_slice"
+
+    x = operand_def(TensorType)
+    begin = operand_def(TensorType)
+    end = operand_def(TensorType)
+    strides = operand_def(TensorType)
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        x, *vectors = types
+        for name, spec in zip(("`begin`", "`end`", "`strides`"), vectors):
+            check_kind(spec, "i", name)
+            problem = f"{name} needs one number for each axis of {x}, but is {spec}"
+            require(spec.ndim == 1 and equal(spec.count, x.ndim), problem)
+        return TensorSpec([unknown(0, size) for size in x.sizes], x.dtype)
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        (x, *vectors), axes = call.args, range(call.args[0].ndim)
+        named = zip(("begin", "end", "stride"), vectors)
+        begin, end, strides = ([size_from(v, a, name=name) for a in axes] for name, v in named)
+        return strided_slice(x, list(axes), begin, end, strides) if x.ndim else x
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its vectors name axes by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        x, begin, end, strides = (arrays[0], *(each.tolist() for each in arrays[1:]))
+        if 0 in strides:
+            raise Error(f"a stride must not be 0, but `strides` is {strides}")
+        return x[tuple(map(slice, begin, end, strides))]
+
+
+def dynamic_strided_slice(x: Operand, begin: Operand, end: Operand, strides: Operand) -> Value:
+    vectors = [index_operand(DynamicStridedSliceOp, each) for each in (begin, end, strides)]
+    return emit(DynamicStridedSliceOp, [x, *vectors])
 
 
 @relax_op
@@ -157,7 +234,7 @@ class SplitOp(RelaxOp):
     axis = int_prop(0)
 
     @classmethod
-    def _pieces(cls, size: te.Extent, attrs: Attrs) -> list[slice]:
+    def _pieces(cls, size: SizeLike, attrs: Attrs) -> list[slice]:
         cuts = attrs.indices_or_sections
         if isinstance(cuts, int):
             cuts = [(size + cuts - 1) // cuts * section for section in range(1, cuts)]
@@ -169,13 +246,13 @@ class SplitOp(RelaxOp):
         axis = normalize_axis(attrs.axis, x.ndim)
         if isinstance(cuts, int) and not 1 <= cuts <= MAX_SECTIONS:
             raise Error(f"the number of sections must be from 1 to {MAX_SECTIONS}, but is {cuts}")
-        return [_sliced_type(x, {axis: each}) for each in cls._pieces(x.shape[axis] or 0, attrs)]
+        return [_sliced_type(x, {axis: each}) for each in cls._pieces(x.sizes[axis], attrs)]
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> Tensors:
         (x,) = tensors
         axis = normalize_axis(attrs.axis, x.ndim)
-        return [_sliced(x, {axis: piece}) for piece in cls._pieces(x.shape[axis], attrs)]
+        return [_sliced(x, {axis: piece}) for piece in cls._pieces(x.spec.sizes[axis], attrs)]
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
@@ -244,22 +321,24 @@ class RepeatOp(SingleResultOp):
 
     name = "relax.repeat"
     data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     repeats = int_prop()
     axis = int_prop(None)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("repeats",)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         check_at_least(attrs, "repeats", 0)
         shape, axis = shape_along(types[0], attrs.axis)
-        repeated = product([shape[axis], attrs.repeats])
-        return TensorSpec(splice(shape, axis, repeated), types[0].dtype)
+        return TensorSpec(splice(shape, axis, shape[axis] * attrs.repeats), types[0].dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         data, axis = tensor_along(tensors[0], attrs.axis)
 
         def element(*i: te.Expr) -> te.Expr:
-            return data[splice(i, axis, i[axis] // attrs.repeats)]
+            return data[splice(i, axis, i[axis] // maximum(attrs.repeats, 1))]
 
         return te.compute(splice(data.shape, axis, data.shape[axis] * attrs.repeats), element)
 
@@ -274,7 +353,7 @@ class RepeatOp(SingleResultOp):
         return np.repeat(arrays[0], attrs.repeats, attrs.axis)
 
 
-def repeat(data: Operand, repeats: int, axis: int | None = None) -> Value:
+def repeat(data: Operand, repeats: SizeLike, axis: int | None = None) -> Value:
     return emit(RepeatOp, [data], repeats=repeats, axis=axis)
 
 
@@ -290,7 +369,10 @@ class TileOp(SingleResultOp):
 
     name = "relax.tile"
     data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     repeats = ints_prop()
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("repeats",)
 
     @classmethod
     def _aligned(cls, shape: Sequence[_Size], attrs: Attrs) -> list[tuple[_Size | int, int]]:
@@ -299,9 +381,9 @@ class TileOp(SingleResultOp):
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
-        if any(copies < 0 for copies in attrs.repeats):
-            raise Error(f"`repeats` must not be negative, but is {list(attrs.repeats)}")
-        return TensorSpec(map(product, cls._aligned(types[0].shape, attrs)), types[0].dtype)
+        for copies in attrs.repeats:
+            require(copies >= 0, f"`repeats` must not be negative, but is {list(attrs.repeats)}")
+        return TensorSpec(map(math.prod, cls._aligned(types[0].sizes, attrs)), types[0].dtype)
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
@@ -309,7 +391,10 @@ class TileOp(SingleResultOp):
         axes = cls._aligned(data.shape, attrs)
 
         def element(*indices: te.Expr) -> te.Expr:
-            source = [i if copies == 1 else i % size for i, (size, copies) in zip(indices, axes)]
+            source = [
+                i if copies == 1 else i % te.maximum(size, 1)
+                for i, (size, copies) in zip(indices, axes)
+            ]
             return data[source[len(axes) - data.ndim :]]
 
         return te.compute([size * copies for size, copies in axes], element)
@@ -327,5 +412,5 @@ class TileOp(SingleResultOp):
         return np.tile(arrays[0], attrs.repeats)
 
 
-def tile(data: Operand, repeats: int | Sequence[int]) -> Value:
+def tile(data: Operand, repeats: SizeLike | Sequence[SizeLike]) -> Value:
     return emit(TileOp, [data], repeats=repeats)

@@ -5,53 +5,65 @@ of the elements before it come from the left run, which a binary search finds. T
 O(n log² n) work, all of it parallel.
 """
 
-from typing import Any, ClassVar
+from functools import reduce
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def, result_def, var_result_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, result_def, var_operand_def, var_result_def
 
 from .. import te
-from ..core.errors import Error
+from ..core.sizes import SizeLike, require, select
 from ..core.types import Array, TensorSpec, normalize_axis
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
-from ..rules.builder import Operand, Value, call, emit
+from ..rules.builder import Operand, Value, call, emit, size_from
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
 from ..rules.properties import bool_prop, dtype_prop, int_prop, str_prop
 from ..rules.registry import OpPattern
 from ..te.bounds import clamp_index
-from .base import Arrays, RelaxOp, Tensors, Types, relax_op
+from ..te.expr import as_expr, same_extent
+from .base import Arrays, RelaxOp, Tensors, Types, Values, relax_op
 from .checks import check_choice, check_holds_index
+from .control import while_loop
 from .numerics import sorts_before
 from .positions import (
+    FAR,
     along_axis,
     converted,
     count_leading,
     shape_along,
     splice,
-    tensor_along,
 )
 
 __all__ = ["ArgsortOp", "SortOp", "TopKOp", "argsort", "sort", "topk"]
 
 
-def _order(x: te.Tensor, axis: int, descending: bool) -> te.Tensor:
-    """The positions along `axis` that put `x` in order."""
-    if not isinstance(size := x.shape[axis], int):
-        raise Error(f"axis {axis} of {x.spec} needs a known size before it is lowered")
+def _order(bb: BlockBuilder, x: Value, axis: int, descending: bool) -> Value:
+    """The positions along `axis` that put `x` in order. An open axis has a loop of passes."""
 
-    def position(*i: te.Expr) -> te.Expr:
-        return i[axis]
+    def positions(x: te.Tensor) -> te.Tensor:
+        return te.compute(x.shape, lambda *i: i[axis])
 
-    order = te.compute(x.shape, position)
-    for level in range(max(size - 1, 0).bit_length()):
-        keys = _permuted(x, order, axis) if level else x
-        order = _merge_runs(keys, order, axis, 1 << level, descending)
-    return order
+    def merged(x: te.Tensor, order: te.Tensor, width: te.Extent) -> te.Tensor:
+        keys = x if same_extent(width, 1) else _permuted(x, order, axis)
+        return _merge_runs(keys, order, axis, width, descending)
+
+    def unrolled(x: te.Tensor) -> te.Tensor:
+        levels = range(max(cast(int, size) - 1, 0).bit_length())
+        return reduce(lambda order, level: merged(x, order, 1 << level), levels, positions(x))
+
+    def step(order: Value, width: Value) -> tuple[Value, Value]:
+        return bb.call_te(merged, x, order, size_from(width, low=1, high=FAR)), width * 2
+
+    if isinstance(size := x.size(axis), int):
+        return bb.call_te(unrolled, x)
+    return while_loop(lambda _, width: width < size, step, (bb.call_te(positions, x), 1))[0]
 
 
 def _merge_runs(
-    keys: te.Tensor, order: te.Tensor, axis: int, width: int, descending: bool
+    keys: te.Tensor, order: te.Tensor, axis: int, width: te.Extent, descending: bool
 ) -> te.Tensor:
     """`order` after merging each two sorted runs of `width` keys."""
     size = keys.shape[axis]
@@ -99,6 +111,17 @@ class OrderingOp(RelaxOp):
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
         return along_axis(types[0], attrs.axis)
 
+    @classmethod
+    def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> te.Tensor | Tensors:
+        raise NotImplementedError
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value | Values:
+        (x,), attrs = call.args, call.attrs
+        descending = attrs.get("descending", attrs.get("largest"))
+        order = _order(bb, x, attrs.axis % x.ndim, descending)
+        return bb.call_te(cls.from_order, x, order, attrs)
+
 
 @relax_op
 class SortOp(OrderingOp):
@@ -119,9 +142,8 @@ class SortOp(OrderingOp):
         return types[0]
 
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        x, axis = tensor_along(tensors[0], attrs.axis)
-        return _permuted(x, _order(x, axis, attrs.descending), axis)
+    def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> te.Tensor:
+        return _permuted(x, order, attrs.axis % x.ndim)
 
     @classmethod
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
@@ -150,13 +172,12 @@ class ArgsortOp(OrderingOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         shape, axis = shape_along(types[0], attrs.axis)
-        check_holds_index(attrs.dtype, (shape[axis] or 0) - 1)
+        check_holds_index(attrs.dtype, shape[axis] - 1)
         return TensorSpec(shape, attrs.dtype)
 
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        data, axis = tensor_along(tensors[0], attrs.axis)
-        return converted(_order(data, axis, attrs.descending), attrs.dtype)
+    def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> te.Tensor:
+        return converted(order, attrs.dtype)
 
     @classmethod
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
@@ -183,31 +204,32 @@ class TopKOp(OrderingOp):
 
     name = "relax.topk"
     data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     outputs = var_result_def(TensorType)
     k = int_prop(1)
     ret_type = str_prop("both")
     largest = bool_prop(True)
     dtype = dtype_prop("int32")
 
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("k",)
+
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> Types:
         shape, axis = shape_along(types[0], attrs.axis)
         check_choice(attrs, "ret_type", list(_RETURNED))
         size = shape[axis]
-        check_holds_index(attrs.dtype, 0 if attrs.ret_type == "values" else (size or 0) - 1)
-        if size is not None and attrs.k > size:
-            raise Error(f"`k` is {attrs.k}, but axis {axis} has only {size} elements")
-        shape = splice(shape, axis, attrs.k if attrs.k > 0 else size)
+        check_holds_index(attrs.dtype, 0 if attrs.ret_type == "values" else size - 1)
+        require(attrs.k <= size, f"`k` is {attrs.k}, but axis {axis} has only {size} elements")
+        shape = splice(shape, axis, select(attrs.k > 0, attrs.k, size))
         both = TensorSpec(shape, types[0].dtype), TensorSpec(shape, attrs.dtype)
         return both[_RETURNED[attrs.ret_type]]
 
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> Tensors:
-        data, axis = tensor_along(tensors[0], attrs.axis)
-        order = _order(data, axis, attrs.largest)
-        if attrs.k > 0:
-            order = te.compute(splice(data.shape, axis, int(attrs.k)), order)
-        both = _permuted(data, order, axis), converted(order, attrs.dtype)
+    def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> Tensors:
+        axis = attrs.axis % x.ndim
+        size = te.select(as_expr(attrs.k) > 0, attrs.k, x.shape[axis])
+        order = te.compute(splice(x.shape, axis, size), order)
+        both = _permuted(x, order, axis), converted(order, attrs.dtype)
         return both[_RETURNED[attrs.ret_type]]
 
     @classmethod
@@ -225,7 +247,7 @@ class TopKOp(OrderingOp):
 
 def topk(
     data: Operand,
-    k: int = 1,
+    k: SizeLike = 1,
     axis: int = -1,
     ret_type: str = "both",
     largest: bool = True,

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import IndexType, LocationAttr, TensorType, UnknownLoc, i64
+from xdsl.dialects.builtin import IndexType, IntegerAttr, LocationAttr, TensorType, UnknownLoc, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
@@ -35,7 +35,16 @@ from ..core.types import (
 from . import registry
 from .attributes import Attrs, typed_number
 from .index_ops import IndexWriter, Term
-from .inference import has_shape_in_result, infer, read_properties, to_properties
+from .inference import (
+    has_shape_in_result,
+    infer,
+    map_entries,
+    read_properties,
+    size_attrs,
+    sizes_in,
+    to_properties,
+    with_marks,
+)
 from .origins import opaque, origin_of, spec_of, with_origins
 
 
@@ -203,6 +212,9 @@ class Value:
 Operand = Value | Array | np.generic | float | Size | Sequence[Any]
 """A value, an array or number that becomes a constant, or a size that becomes a scalar."""
 
+_FAR = 1 << 60
+"""Exporters write the largest int64 for "to the end", to which nothing could be added."""
+
 _DEFAULT_DTYPES = {"f": "float32", "i": "int64", "u": "uint64", "b": "bool"}
 
 
@@ -229,13 +241,17 @@ def tensor_of_sizes(sizes: Sequence[SizeLike], shape: Sequence[int]) -> Value:
     return Value(site.insert(op).results[0])
 
 
-def size_from(value: Value, *position: int, name: str | None = None) -> SizeLike:
-    """An element of an integer tensor, as a size that depends on the data. It may be negative."""
+def size_from(
+    value: Value, *position: int, name: str | None = None, low: int = -_FAR, high: int = _FAR
+) -> SizeLike:
+    """An element of an integer tensor, clamped, as a size that depends on the data."""
     site = current_site()
     wide = value if value.dtype == "int64" else value.astype("int64")
-    # Exporters write the largest int64 for "to the end", to which nothing could be added.
-    wide = emit("relax.maximum", [emit("relax.minimum", [wide, 1 << 61]), -(1 << 61)])
     element = site.insert(tensor.ExtractOp(wide.ssa, [site.index(i) for i in position], i64))
+    for clamp, bound in ((arith.MinSIOp, high), (arith.MaxSIOp, low)):
+        element = site.insert(
+            clamp(element, site.insert(arith.ConstantOp(IntegerAttr(bound, i64))))
+        )
     size = site.insert(arith.IndexCastOp(element, IndexType())).results[0]
     size.name_hint = name
     return opaque(size)
@@ -277,14 +293,19 @@ def emit_all(
     with registry.blame(entry.name, "builder", emit_all):
         if (op_class := entry.op_class) is None:
             raise Error("has rules, but was never registered or attached")
-        values, shape = as_values(*operands), ()
-        properties = to_properties(op_class, attrs)
+        values, properties = (
+            as_values(*operands),
+            to_properties(op_class, with_marks(op_class, attrs)),
+        )
         stored = read_properties(op_class, properties)
         if has_shape_in_result(op_class):
-            stored = Attrs(stored, shape=(shape := _checked_shape(attrs.get("shape"))))
+            stored = Attrs(stored, shape=_checked_shape(attrs.get("shape")))
+        elif sizes_in(op_class, attrs):
+            given = {name: attrs.get(name, stored[name]) for name in size_attrs(op_class)}
+            stored = Attrs(stored, **{name: map_entries(v, _plain) for name, v in given.items()})
         with collecting_checks():  # which lowering finds again
             results = infer(entry.name, [value.spec for value in values], stored)
-        sizes = [current_site().index(size) for size in shape if isinstance(size, Size)]
+        sizes = [current_site().index(size) for size in sizes_in(op_class, stored)]
         created = op_class.create(
             operands=[value.ssa for value in values] + sizes,
             result_types=[spec.to_type() for spec in results],
@@ -297,6 +318,10 @@ def emit_all(
                 created.erase()
                 raise Error(str(error)) from error
         return values_of(current_site().insert(created), results)
+
+
+def _plain(entry: Any) -> Any:
+    return entry.item() if isinstance(entry, np.generic) else entry
 
 
 def values_of(op: Operation, specs: Sequence[TensorSpec]) -> tuple[Value, ...]:

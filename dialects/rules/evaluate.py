@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
-from xdsl.dialects.builtin import IndexType, i1, i64
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.constant import constant_value
@@ -67,6 +67,10 @@ class Evaluator:
                 return list(arrays)
             case arith.IndexCastOp() if i64 in (op.input.type, op.result.type):
                 return list(arrays)
+            case arith.ConstantOp(value=IntegerAttr() as number) if op.result.type == i64:
+                return [np.array(number.value.data)]
+            case arith.MinSIOp() | arith.MaxSIOp() if op.result.type == i64:
+                return [min(arrays) if isinstance(op, arith.MinSIOp) else max(arrays)]
             case tensor.DimOp():
                 shape = arrays[0].shape
                 return [np.array(shape[normalize_axis(int(arrays[1]), len(shape))])]

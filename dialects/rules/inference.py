@@ -1,14 +1,15 @@
 """Asks an op's type relation, on behalf of both its builder and its verifier."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from xdsl.dialects.builtin import IndexType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
 
+from ..core.affine import Affine
 from ..core.errors import Error, VerifyError, brief, describe_location
-from ..core.sizes import Size, SizeLike, require, unknown
+from ..core.sizes import Size, SizeLike, Unmeasured, require, size_of, unknown
 from ..core.types import TensorSpec
 from . import registry, storage
 from .attributes import Attrs, to_attribute, to_python
@@ -22,9 +23,51 @@ def has_shape_in_result(op_class: type[Operation] | None) -> bool:
     return getattr(op_class, "SHAPE_IN_RESULT", False)
 
 
+def size_attrs(op_class: type[Operation] | None) -> tuple[str, ...]:
+    """The properties that may hold open sizes. Each `?` in them has a trailing `index` operand."""
+    return getattr(op_class, "SIZE_ATTRS", ())
+
+
+def takes_sizes(op_class: type[Operation] | None) -> bool:
+    return has_shape_in_result(op_class) or bool(size_attrs(op_class))
+
+
+def has_open_attrs(op: Operation) -> bool:
+    return bool(size_attrs(type(op))) and IndexType() in op.operand_types
+
+
+def map_entries(value: Any, function: Callable[[Any], Any]) -> Any:
+    """`function` of a number, or of each entry of a list."""
+    is_list = isinstance(value, list | tuple)
+    return tuple(map(function, cast(Sequence[Any], value))) if is_list else function(value)
+
+
+def sizes_in(op_class: type[Operation], attrs: Mapping[str, Any]) -> list[Size]:
+    """The open sizes in an op's attributes, in the order of their operands."""
+    found: list[Any] = []
+    for name in ("shape",) * has_shape_in_result(op_class) + size_attrs(op_class):
+        map_entries(attrs.get(name), found.append)
+    return [each for each in found if isinstance(each, Size)]
+
+
+def with_marks(op_class: type[Operation], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes with the number that stands for `?` in place of each open size."""
+
+    def mark(entry: Any) -> Any:
+        is_taken = isinstance(entry, int) and entry == DYNAMIC_INDEX
+        return DYNAMIC_INDEX if isinstance(entry, Size) else entry + 1 if is_taken else entry
+
+    names = size_attrs(op_class) if sizes_in(op_class, attrs) else ()
+    return {name: map_entries(v, mark) if name in names else v for name, v in attrs.items()}
+
+
+def any_index() -> SizeLike:
+    return size_of(Affine.symbol(Unmeasured(), -(1 << 62), 1 << 62))
+
+
 def tensor_operands(op: Operation) -> list[SSAValue]:
     """The operands, without the sizes that follow them."""
-    if has_shape_in_result(type(op)):
+    if takes_sizes(type(op)):
         return [each for each in op.operands if not isinstance(each.type, IndexType)]
     return list(op.operands)
 
@@ -47,6 +90,8 @@ def read_properties(op_class: type[Operation], properties: Mapping[str, Attribut
 def attrs_of(op: Operation) -> Attrs:
     """What rules see of an op: its properties, and `shape` if only its result type holds that."""
     attrs = read_properties(type(op), op.properties)
+    if has_open_attrs(op):
+        return _with_entries(op, attrs, lambda n: any_index() if n == DYNAMIC_INDEX else n)
     if not has_shape_in_result(type(op)):
         return attrs
     shape = TensorSpec.from_type(op.results[0].type).shape
@@ -55,12 +100,19 @@ def attrs_of(op: Operation) -> Attrs:
     return Attrs(attrs, shape=shape)
 
 
+def _with_entries(op: Operation, attrs: Attrs, function: Callable[[Any], Any]) -> Attrs:
+    changed = {name: map_entries(attrs[name], function) for name in size_attrs(type(op))}
+    return Attrs(attrs, **changed)
+
+
 def signature_of(op: Operation, operands: Sequence[Known]) -> tuple[list[TensorSpec], Attrs]:
     """What rules see of an op, given what is known of each operand."""
     attrs = attrs_of(op)
+    given = (each for each in operands if not isinstance(each, TensorSpec))
     if has_shape_in_result(type(op)):
-        given = (each for each in operands if not isinstance(each, TensorSpec))
         attrs = Attrs(attrs, shape=tuple(next(given) if n is None else n for n in attrs.shape))
+    elif has_open_attrs(op):
+        attrs = _with_entries(op, attrs, lambda n: next(given) if isinstance(n, Size) else n)
     return [each for each in operands if isinstance(each, TensorSpec)], attrs
 
 
@@ -151,6 +203,8 @@ def verify_types(op: Operation) -> None:
             sizes = len(op.operands) - len(tensors)
             if has_shape_in_result(type(op)) and sizes != attrs.shape.count(None):
                 raise Error(f"each `?` of {declared[0]} takes one index operand, but got {sizes}")
+            if has_open_attrs(op) and sizes != len(sizes_in(type(op), attrs)):
+                raise Error(f"each `?` in its properties takes one index operand, but got {sizes}")
     except Error as error:
         location = error.location or describe_location(op.location)
         raise VerifyError(error.message, location) from error.__cause__

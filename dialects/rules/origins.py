@@ -9,14 +9,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any, cast
 
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     ArrayAttr,
     DictionaryAttr,
+    IntegerAttr,
     MemRefType,
     TensorType,
     i1,
+    i64,
 )
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 from xdsl.utils.hints import isa
@@ -54,8 +56,22 @@ def measured(
 
 def opaque(value: SSAValue) -> SizeLike:
     """An `index` or an `i1` that follows from no size, such as one read from a tensor."""
-    low, high = (0, 1) if value.type == i1 else (-(1 << 62), 1 << 62)
+    low, high = (0, 1) if value.type == i1 else _bounds(value)
     return sizes.size_of(Affine.symbol(Origin(value, None, value.name_hint or "size"), low, high))
+
+
+def _bounds(value: SSAValue) -> tuple[int, int]:
+    """What clamping by constants shows of an integer."""
+    match op := value.owner:
+        case arith.ConstantOp(value=IntegerAttr() as number):
+            return number.value.data, number.value.data
+        case arith.IndexCastOp() if op.input.type == i64:
+            return _bounds(op.input)
+        case arith.MinSIOp() | arith.MaxSIOp() if isinstance(op.rhs.owner, arith.ConstantOp):
+            pick, (low, high) = min if isinstance(op, arith.MinSIOp) else max, _bounds(op.lhs)
+            return pick(low, _bounds(op.rhs)[0]), pick(high, _bounds(op.rhs)[0])
+        case _:
+            return -(1 << 62), 1 << 62
 
 
 def with_origins(values: Iterable[SSAValue], specs: Iterable[TensorSpec]) -> list[TensorSpec]:

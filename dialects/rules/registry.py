@@ -29,6 +29,9 @@ LEGALIZER = "FLegalize"
 REFERENCE = "FReference"
 AXES = "FAxes"
 
+COUNTER = "relax.counter"
+"""The one built-in op that has state, which each backend must keep."""
+
 TypeRelation = Callable[[Sequence[TensorSpec], Attrs], TensorSpec | Sequence[TensorSpec] | None]
 
 

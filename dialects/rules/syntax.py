@@ -3,12 +3,21 @@
     relax.nn.conv2d(%x, %w, padding = [1, 1]) {discardable} : (tensor<…>, tensor<…>) -> tensor<…>
 
 Properties at their default are left out, and i64 and f64 values go without their type.
+A `?` in a property is an open size, which is the next of the trailing `index` operands.
 """
 
 import math
 from typing import Any, TypeVar, cast
 
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, FloatAttr, IntegerAttr, f64, i64
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    ArrayAttr,
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    f64,
+    i64,
+)
 from xdsl.ir import Attribute
 from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
@@ -16,6 +25,7 @@ from xdsl.printer import Printer
 
 from ..core.errors import Error
 from .attributes import compact, to_python
+from .inference import has_open_attrs, size_attrs
 from .properties import fit
 
 _Op = TypeVar("_Op", bound=IRDLOperation)
@@ -32,11 +42,23 @@ def print_op(op: IRDLOperation, printer: Printer) -> None:
                 printer.print_string(separator)
                 printer.print_identifier_or_string_literal(name)
                 printer.print_string(" = ")
-                _print_value(op.properties[name], printer)
+                if name in size_attrs(type(op)) and has_open_attrs(op):
+                    _print_sizes(op.properties[name], printer)
+                else:
+                    _print_value(op.properties[name], printer)
                 separator = ", "
     printer.print_op_attributes(op.attributes)
     printer.print_string(" : ")
     printer.print_function_type(op.operand_types, op.result_types)
+
+
+def _print_sizes(value: Attribute, printer: Printer) -> None:
+    entries = to_python(value)
+    text = str(list(cast(Any, entries)) if isinstance(entries, tuple) else entries)
+    if str(DYNAMIC_INDEX) in text:
+        printer.print_string(text.replace(str(DYNAMIC_INDEX), "?"))
+    else:
+        _print_value(value, printer)
 
 
 def _print_value(value: Any, printer: Printer) -> None:
@@ -71,7 +93,8 @@ def parse_op(op_class: type[_Op], parser: Parser) -> _Op:
         if name in properties:
             parser.raise_error(f"`{name}` is given twice", start)
         parser.parse_punctuation("=")
-        properties[name] = _stored_form(op_class, name, _compact_all(parser.parse_attribute()))
+        value = _parse_sizes(parser) if name in size_attrs(op_class) else parser.parse_attribute()
+        properties[name] = _stored_form(op_class, name, _compact_all(value))
 
     parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
     start, attributes = parser.pos, parser.parse_optional_attr_dict()
@@ -87,6 +110,17 @@ def parse_op(op_class: type[_Op], parser: Parser) -> _Op:
         properties=properties,
         attributes=attributes,
     )
+
+
+def _parse_sizes(parser: Parser) -> Attribute:
+    """An attribute in which `?` may stand for a number."""
+
+    def entry() -> Attribute:
+        is_open = parser.parse_optional_punctuation("?")
+        return IntegerAttr(DYNAMIC_INDEX, i64) if is_open else parser.parse_attribute()
+
+    listed = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, entry)
+    return entry() if listed is None else ArrayAttr(listed)
 
 
 def _compact_all(value: Attribute) -> Attribute:

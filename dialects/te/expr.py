@@ -134,8 +134,9 @@ class Var(Expr):
         self._extent = extent
         self.free = frozenset((self,))
         if extent is not None:
-            self.low, self.high = 0, max(as_expr(extent).high - 1, 0)
             self.is_open = as_expr(extent).is_open
+            # The variable of a loop that may not run must not become 0, and so leave the loop.
+            self.low, self.high = 0, max(as_expr(extent).high - 1, int(self.is_open))
 
     @property
     def reach(self) -> int:
@@ -204,6 +205,8 @@ class Call(Expr):
     def reach(self) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
         reaches = [each.reach for each in self.operands] if self.is_open else []
         match self.primitive if reaches else None:
+            case "max" if isinstance(top := self.operands[0], Call) and top.primitive == "min":
+                found = max(min(each.reach for each in top.operands), reaches[1])  # a clamp
             case "add" | "sub" | "max" | "min" | "select" | "if":
                 found = sum(reaches)
             case "mul":
@@ -425,6 +428,13 @@ def as_size(value: Scalar) -> SizeLike | None:
     if isinstance(value, Const) and value.dtype in (INDEX, "bool"):
         return int(value.value)
     return value.size if isinstance(value, OpenSize) else None
+
+
+def exact_size(extent: Extent) -> SizeLike:
+    """The size of an axis, in the algebra of sizes."""
+    if (size := as_size(extent)) is None:
+        raise Error(f"the size {extent} must be made of integer arithmetic on sizes")
+    return size
 
 
 def same_extent(a: Extent, b: Extent) -> bool:

@@ -11,19 +11,26 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
-from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr, UnrealizedConversionCastOp
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.dialects import cf
+from xdsl.dialects.builtin import (
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+    TensorType,
+    UnrealizedConversionCastOp,
+)
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...dialects.core.errors import Error
 from ...dialects.core.limits import MAX_IMPORTED_NODES, MAX_ONNX_NESTING
+from ...dialects.core.sizes import collecting_checks
 from ...dialects.core.types import TensorSpec
-from ...dialects.rules.builder import Value, as_value, current_site
+from ...dialects.rules.builder import Site, Value, as_value, building, current_site
 from . import schemas as schemas
 from .converters import CONVERTERS
 from .converters.common import cast as cast_to
 from .converters.common import widen
-from .converters.indexing import DEPENDS_ON_DATA
-from .converters.node import Item, Node, NotKnown, as_outputs, standard_domain
+from .converters.node import Item, LoopPolicy, Node, NotKnown, as_outputs, standard_domain
 from .model import read_dtype, read_tensor, read_type, text, weight_names
 from .ordering import in_order
 from .partial import PartialEvaluator
@@ -47,6 +54,8 @@ class NameScope:
     values: dict[str, Any] = field(default_factory=dict[str, Any])
     graph_scopes: Mapping[str, NameScope] = field(default_factory=dict[str, "NameScope"])
     """For each attribute of the call, the scope whose names a graph in it sees."""
+    site: Site | None = None
+    """Where its weights go, which a branch or a loop inside it may be the first to use."""
 
     def scopes_of(self, proto: NodeProto) -> dict[str, NameScope]:
         """For each attribute of a node, the scope in which it was written."""
@@ -65,24 +74,30 @@ class NameScope:
             raise Skipped
         if isinstance(held, onnx.TensorProto | onnx.SparseTensorProto):
             # Weights are read at their first use, so unused ones cost nothing.
-            self.values[name] = as_value(read_tensor(held))
+            with building((self.site or current_site()).builder, current_site().location):
+                self.values[name] = as_value(read_tensor(held))
         return self.values[name]
 
 
 class Importer:
-    def __init__(self, model: ModelProto, block: Block) -> None:
-        self.evaluator = PartialEvaluator(block)
+    def __init__(self, model: ModelProto, unrolls: bool = False) -> None:
+        self.evaluator = PartialEvaluator()
+        self.loops = LoopPolicy(unrolls)
         self.problems = Problems()
-        self.needed_inputs: set[BlockArgument] = set()
-        """The arguments whose elements some refused node would have had to know."""
+        self._needed: list[SSAValue] = []
         self._model = model
         self._converted = 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
+    def needed_inputs(self) -> set[BlockArgument]:
+        """The arguments whose elements, if they were known, might spare a node its refusal."""
+        values = (*self._needed, *self.evaluator.read_as_sizes)
+        return {argument for value in values for argument in _sources(value)[0]}
+
     def run_graph(self, scope: NameScope, graph: GraphProto) -> None:
         weights = {each.name: each for each in graph.initializer}
         sparse = {each.values.name: each for each in graph.sparse_initializer}
-        scope.values = {**weights, **sparse, **scope.values}
+        scope.values, scope.site = {**weights, **sparse, **scope.values}, current_site()
         self._run_nodes(scope, graph.node)
 
     def check_nodes(self, scope: NameScope, nodes: Iterable[NodeProto]) -> None:
@@ -133,6 +148,10 @@ class Importer:
             except Exception as error:
                 if self._converted > MAX_IMPORTED_NODES:
                     raise
+                if current_site().parent:  # The branch or the loop may trace this again, or not.
+                    if isinstance(error, Error):
+                        error.location = error.location or _label(proto)
+                    raise
                 self._record(scope, proto, error)
                 outputs = [self._stand_in(scope, name) for name in proto.output]
             scope.values.update((name, each) for name, each in zip(proto.output, outputs) if name)
@@ -156,7 +175,7 @@ class Importer:
             inputs = [scope[name] if name else None for name in proto.input]
         except Skipped:
             if schema is not None:
-                _check_without_inputs(proto, given)
+                _check_dtypes(given)
             raise
         if function is not None:
             declared = {*function.attribute, *(each.name for each in function.attribute_proto)}
@@ -174,8 +193,14 @@ class Importer:
                 callers, homes = _descend(scope, proto), scope.scopes_of(proto)
                 return self._run_subgraph(callers, given, homes, name, items)
 
-            node = Node(proto.op_type, opset, wanted, run_graph, self.evaluator, given, defaults)
-            outputs = as_outputs(converter(node, *inputs))
+            node = Node(
+                proto.op_type, opset, wanted, run_graph, self.evaluator, self.loops, given, defaults
+            )
+            with collecting_checks() as checks:
+                outputs = as_outputs(converter(node, *inputs))
+            for check in checks:
+                holds = current_site().condition(check.condition)
+                current_site().insert(cf.AssertOp(holds, check.by(_op(proto)).message))
             node.check_all_read()
             if any(wanted[len(outputs) :]):
                 raise Error(f"only its first {len(outputs)} outputs are supported")
@@ -250,8 +275,12 @@ class Importer:
             arguments, depends_on_stand_in = _sources(error.value.ssa)
             if depends_on_stand_in:
                 return
-            self.needed_inputs |= arguments
-            if any(None in TensorSpec.from_type(each.type).shape for each in arguments):
+            self._needed.append(error.value.ssa)
+            if any(
+                None in TensorSpec.from_type(each.type).shape
+                for each in arguments
+                if isinstance(each.type, TensorType)
+            ):
                 problem += " (give `shapes`, if it follows from them)"
         *outer, last = (*scope.callers, _label(proto))
         node = *outer, last, *proto.output
@@ -324,13 +353,6 @@ def _bind_attributes(
         elif each.ref_attr_name in call:
             bound[each.name] = call[each.ref_attr_name]
     return bound
-
-
-def _check_without_inputs(proto: NodeProto, given: Mapping[str, AttributeProto]) -> None:
-    """What can still be said of a standard op that stands behind a refused node."""
-    if proto.op_type == "NonZero":
-        raise Error(DEPENDS_ON_DATA)
-    _check_dtypes(given)
 
 
 def _check_dtypes(given: Mapping[str, AttributeProto]) -> None:

@@ -1,6 +1,6 @@
 """`from_onnx`: an ONNX model as a module of relax ops."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import cast
 
@@ -10,15 +10,14 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects.core.errors import Error
-from ...dialects.core.sizes import Dim
-from ...dialects.core.types import Array, TensorSpec
+from ...dialects.core.types import Array, GivenShape, TensorSpec, narrowed
 from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.builder import Value, as_value, building
 from ...dialects.rules.origins import dims_in, set_dims
 from .graph import Importer, NameScope, Skipped, read_opsets
 from .model import Source, graph_inputs, load_model, read_sizes, read_type, text
+from .problems import Unsupported
 
-GivenShape = Sequence[int | str | Dim | None]
 Shapes = Mapping[str, GivenShape]
 
 NAME = "onnx.name"
@@ -37,7 +36,7 @@ def from_onnx(model: Source, shapes: Shapes | None = None) -> ModuleOp:
 
 def check_ops(model: ModelProto) -> None:
     """Refuses a model that has ops which no choice of input shapes would let us import."""
-    importer = Importer(model, Block())
+    importer = Importer(model)
     importer.check_nodes(NameScope(read_opsets(model.opset_import)), model.graph.node)
     if importer.problems:
         raise importer.problems.as_error()
@@ -45,12 +44,28 @@ def check_ops(model: ModelProto) -> None:
 
 def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) -> ModuleOp:
     """Like `from_onnx`, with the inputs in `bound` as constants in place of arguments."""
+    first = Importer(model)
+    try:
+        return _import(model, shapes, bound, first)
+    except Unsupported as refusal:
+        if not first.loops.has_rolled:
+            raise
+        # Some nodes need what only an unrolled loop tells, such as its counter or a result's size.
+        try:
+            return _import(model, shapes, bound, Importer(model, unrolls=True))
+        except Error:
+            raise refusal from None
+
+
+def _import(
+    model: ModelProto, shapes: Shapes, bound: Mapping[str, Array], importer: Importer
+) -> ModuleOp:
     inputs = graph_inputs(model)
     names = [text(info.name) for info in inputs]
     if unknown := [name for name in shapes if name not in names]:
         raise Error(f"`shapes` names {unknown[0]!r:.80}, but the inputs are {names!r:.400}")
     block, scope = Block(), NameScope(read_opsets(model.opset_import))
-    importer, specs, results = Importer(model, block), dict[str, TensorSpec](), list[SSAValue]()
+    specs, results = dict[str, TensorSpec](), list[SSAValue]()
     for name, info in zip(names, inputs):
         try:
             specs[name] = input_spec(info, shapes.get(name))
@@ -73,10 +88,12 @@ def import_model(model: ModelProto, shapes: Shapes, bound: Mapping[str, Array]) 
             except Error as error:
                 importer.problems.add(f"output {text(info.name)!r:.120}", str(error))
         if importer.problems:
-            refusal = importer.problems.as_error()
-            refusal.needed_inputs = frozenset(arguments[a.index] for a in importer.needed_inputs)
+            refusal, needed = importer.problems.as_error(), importer.needed_inputs()
+            refusal.needed_inputs = frozenset(
+                arguments[a.index] for a in needed if a.block is block
+            )
             raise refusal
-        importer.evaluator.finish(results)
+        importer.evaluator.finish(block, results)
     main.update_function_type()
     main.res_attrs = _name_attributes(text(info.name) for info in model.graph.output)
     return ModuleOp([main])
@@ -99,16 +116,7 @@ def input_spec(info: ValueInfoProto, given: GivenShape | None) -> TensorSpec:
         if declared is None:
             raise Error("has no declared rank: give its shape in `shapes`")
         return TensorSpec(declared, dtype)
-    spec = TensorSpec(given, dtype)
-    if declared is None:
-        return spec
-    if not spec.agrees_with(expected := TensorSpec(declared, dtype)):
-        raise Error(f"must be {expected}, but is {spec}")
-    for size, dim in zip(declared, dims_in(spec)):
-        if isinstance(size, int) and dim and not dim.allows(size):
-            raise Error(f"must be {expected}, but its size `{dim}` must be {dim.rule}")
-    pairs = zip(given, declared)
-    return TensorSpec([b if a is None or isinstance(b, int) else a for a, b in pairs], dtype)
+    return TensorSpec(narrowed(declared, given, dtype), dtype)
 
 
 def _result(scope: NameScope, info: ValueInfoProto) -> SSAValue:

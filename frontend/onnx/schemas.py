@@ -80,8 +80,7 @@ def check_types(schema: OpSchema, inputs: Sequence[Item]) -> None:
 
 
 def has_definition(schema: OpSchema) -> bool:
-    # Bernoulli is defined by an op that draws random numbers.
-    return any(_definition_opsets(schema)) and schema.name != "Bernoulli"
+    return any(_definition_opsets(schema))
 
 
 def half_outputs(schema: OpSchema, inputs: Sequence[Item]) -> set[int]:

@@ -1,29 +1,33 @@
 """From a function to its plan. `STEPS`, at the end of this file, lists the steps in order."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ...dialects.core.errors import Error
-from ...dialects.te.expr import Compute, Tensor, Update, load, walk
-from ...dialects.te.tensor import axes_over, compute, schedule
+from ...dialects.core.limits import MAX_LIVE_BYTES
+from ...dialects.core.sizes import symbols_of
+from ...dialects.rules.origins import origin_of
+from ...dialects.te.expr import Tensor, walk
 from ...passes.fold_constants import FoldConstantsPass
+from ..stages.effects import Effect
 from ..stages.fusion import fuse
-from ..upstream.reader import UpstreamGraph
+from ..upstream.program import ProgramGraph
+from .planning.buffers import Group, assign_buffers, with_copies
 from .planning.constants import fold_stages
 from .planning.cpu import Cpu
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
-from .planning.memory import BufferView, flatten, place_in_target
-from .planning.nest import LoopNest, shape_of
+from .planning.memory import BufferView, flatten
+from .planning.nest import LoopNest, count, shape_of
 from .planning.pieces import cut, make_safe
 from .planning.winograd import apply_winograd
 from .scheduling.packing import pack
-from .scheduling.plan import Kernel, Plan, Progress
+from .scheduling.plan import Kernel, Plan, Progress, Step
 from .scheduling.requests import ScheduleRequests
 from .scheduling.scheduler import choose_schedule
 
@@ -36,29 +40,46 @@ class Compilation:
     main: func.FuncOp
     cpu: Cpu
     requests: ScheduleRequests
-    graph: UpstreamGraph = field(default_factory=UpstreamGraph)
+    graph: ProgramGraph
     inputs: list[Tensor] = field(default_factory=list[Tensor])
-    outputs: list[Tensor] = field(default_factory=list[Tensor])
+    effects: list[Effect] = field(default_factory=list[Effect])
+    """The last one only has the function's results computed."""
     views: dict[Tensor, BufferView] = field(default_factory=dict[Tensor, BufferView])
-    groups: list[tuple[Tensor, list[LoopNest]]] = field(
-        default_factory=list[tuple[Tensor, list[LoopNest]]]
-    )
-    """Nests that write disjoint parts of a tensor, and so need no barrier between them."""
-    kernels: list[Kernel] = field(default_factory=list[Kernel])
+    groups: list[Group | Effect] = field(default_factory=list[Group | Effect])
+    steps: list[Step] = field(default_factory=list[Step])
+
+    def rewrite_stages(self, rewrite: Callable[[list[Tensor]], Sequence[Tensor]]) -> None:
+        roots = [tensor for effect in self.effects for tensor in effect.tensors]
+        rewritten = dict(zip(roots, rewrite(roots)))
+        self.effects = [effect.map(rewritten.__getitem__) for effect in self.effects]
 
 
-def plan(main: func.FuncOp, cpu: Cpu, winograd: bool, progress: Progress | None = None) -> Plan:
-    """`main` has static types, and a module of its own, which this changes."""
+def plan(
+    main: func.FuncOp,
+    cpu: Cpu,
+    winograd: bool,
+    progress: Progress | None = None,
+    memory_limit: int = MAX_LIVE_BYTES,
+) -> Plan:
+    """`main` has a module of its own, which this changes. Its caller checks its arguments."""
     module = main.parent_op()
     assert isinstance(module, ModuleOp)
-    state = Compilation(module, main, cpu, ScheduleRequests(main))
+    graph = ProgramGraph(memory_limit=memory_limit)
+    state = Compilation(module, main, cpu, ScheduleRequests(main), graph)
     for done, (name, step) in enumerate(STEPS.items(), 1):
         if winograd or name != "winograd":
             step(state)
         if progress:
             progress(done, len(STEPS))
-    results = [(state.views[tensor].buffer, shape_of(tensor)) for tensor in state.outputs]
-    return Plan([state.views[tensor].buffer for tensor in state.inputs], results, state.kernels)
+    symbols = symbols_of(size for tensor in state.inputs for size in shape_of(tensor))
+    origins = {symbol: origin_of(symbol) for symbol in symbols}
+    return Plan(
+        state.inputs,
+        state.effects[-1].tensors,
+        state.steps,
+        {tensor: view.buffer for tensor, view in state.views.items()},
+        {symbol: (at.value.index, at.axis or 0) for symbol, at in origins.items()},
+    )
 
 
 def _fold_constants(state: Compilation) -> None:
@@ -74,57 +95,35 @@ def _read_stages(state: Compilation) -> None:
     *body, terminator = state.main.body.block.ops
     for op in body:
         state.graph.add(op)
-    state.outputs = [state.graph.tensor(each) for each in terminator.operands]
+    results = Effect(tuple(map(state.graph.tensor, terminator.operands)))
+    state.effects = [*state.graph.effects, results]
 
 
 def _fold_stages(state: Compilation) -> None:
-    state.outputs = fold_stages(state.outputs, state.graph.barriers, state.graph.constants)
+    graph = state.graph
+    state.rewrite_stages(lambda roots: fold_stages(roots, graph.barriers, graph.constants))
 
 
 def _winograd(state: Compilation) -> None:
-    graph = state.graph
-    state.outputs = apply_winograd(state.outputs, graph.barriers, graph.constants, state.cpu)
+    keep, constants = state.graph.barriers, state.graph.constants
+    state.rewrite_stages(lambda roots: apply_winograd(roots, keep, constants, state.cpu))
 
 
 def _fuse(state: Compilation) -> None:
-    state.outputs = fuse(state.outputs, state.graph.barriers)
+    state.rewrite_stages(lambda roots: fuse(roots, state.graph.barriers))
 
 
 def _copy_results(state: Compilation) -> None:
-    """Copies each result that is an input, a constant, or another result."""
-    owned: dict[Tensor, None] = {}
-    for tensor in state.outputs:
-        is_shared = tensor.stage is None or tensor in owned
-        owned[compute(tensor.shape, tensor, "copy") if is_shared else tensor] = None
-    state.outputs = list(owned)
+    state.effects = with_copies(state.effects)
 
 
 def _assign_buffers(state: Compilation) -> None:
-    """Cuts each stage into nests. Readers go first, to take in the tensors that they only copy."""
-    views, tensors, new = state.views, schedule(state.outputs), BufferView.of_new_buffer
-    views.update((tensor, new(tensor)) for tensor in (*state.inputs, *state.outputs))
-    for tensor in tensors:
-        if tensor in state.graph.constants:
-            views[tensor] = new(tensor, np.ascontiguousarray(state.graph.constants[tensor]))
-        elif tensor.stage is None and tensor not in views:
-            views[tensor] = new(tensor)
-    for tensor in reversed(tensors):
-        if tensor not in views:
-            views[tensor] = new(tensor, is_temporary=True)
-        if isinstance(stage := tensor.stage, Compute):
-            pieces = cut(LoopNest(stage.axes, load(tensor, stage.axes), stage.body))
-            state.groups.append((tensor, [e for e in pieces if not place_in_target(e, views)]))
-        elif isinstance(stage, Update) and 0 not in tensor.shape:
-            views[stage.current], axes = views[tensor], axes_over(tensor.shape)
-            writes = LoopNest(stage.axes, load(tensor, stage.indices), stage.value, is_serial=True)
-            initial = LoopNest(axes, load(tensor, axes), stage.initial[axes])
-            state.groups += [(tensor, cut(writes)), (tensor, cut(initial))]
-    state.groups.reverse()
+    state.views, state.groups = assign_buffers(state.inputs, state.effects, state.graph.constants)
 
 
 def _normalize_loops(state: Compilation) -> None:
     cpu = state.cpu
-    for tensor, nests in state.groups:
+    for tensor, nests in (each for each in state.groups if isinstance(each, Group)):
         nests[:] = [normalize(flatten(make_safe(each), state.views), cpu) for each in nests]
         nodes = (node for nest in nests for node in walk(nest.expressions))
         if not cpu.converts_float16 and any(node.dtype == "float16" for node in nodes):
@@ -134,28 +133,37 @@ def _normalize_loops(state: Compilation) -> None:
 
 
 def _schedule(state: Compilation) -> None:
-    state.kernels = [
-        Kernel(tensor.name, tensor.sources, e, choose_schedule(e, state.cpu), e is nests[-1])
-        for tensor, nests in state.groups
-        for e in nests
-    ]
+    for group in state.groups:
+        if isinstance(group, Group):
+            tensor, nests = group
+            state.steps += _kernels(tensor.name, tensor.sources, nests, state.cpu)
+        else:
+            state.steps.append(group)
+
+
+def _kernels(
+    name: str, sources: Sequence[Operation], nests: Sequence[LoopNest], cpu: Cpu
+) -> list[Kernel]:
+    """The largest goes first, so that helpers work on it while the leader runs the small ones."""
+    nests = sorted(nests, key=lambda nest: -count(nest.axes))
+    return [Kernel(name, sources, e, choose_schedule(e, cpu), e is nests[-1]) for e in nests]
 
 
 def _apply_requests(state: Compilation) -> None:
-    state.kernels = state.requests.apply(state.kernels, state.cpu)
+    changed = state.requests.apply([e for e in state.steps if isinstance(e, Kernel)], state.cpu)
+    state.steps = [changed.get(e, e) if isinstance(e, Kernel) else e for e in state.steps]
 
 
 def _pack(state: Compilation) -> None:
-    state.kernels = [each for kernel in state.kernels for each in _packed(kernel, state.cpu)]
+    packed = (_packed(e, state.cpu) if isinstance(e, Kernel) else [e] for e in state.steps)
+    state.steps = [step for steps in packed for step in steps]
 
 
 def _packed(kernel: Kernel, cpu: Cpu) -> Iterator[Kernel]:
     """The kernels that pack an operand at run time, if any, and then the one that reads it."""
     nest, chosen, packer = pack(kernel.nest, kernel.schedule)
     packers = [normalize(each, cpu) for each in cut(packer)] if packer else []
-    for each in packers:
-        name = f"{kernel.name} (packing)"
-        yield Kernel(name, kernel.sources, each, choose_schedule(each, cpu), each is packers[-1])
+    yield from _kernels(f"{kernel.name} (packing)", kernel.sources, packers, cpu)
     yield replace(kernel, nest=nest, schedule=chosen)
 
 

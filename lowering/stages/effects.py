@@ -24,6 +24,12 @@ class Effect:
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, tensors=tuple(map(function, self.tensors)))
 
+    def defines(self) -> list[Symbol]:
+        """The symbols that get a value."""
+        if isinstance(self, Assign):
+            return [symbol for symbol, _ in self.sizes]
+        return [self.symbol] if isinstance(self, ReadSize | Count) else []
+
 
 @dataclass(frozen=True, eq=False)
 class Require(Effect):

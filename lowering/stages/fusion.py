@@ -16,7 +16,10 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 
+from ...dialects.core.affine import Affine
 from ...dialects.core.limits import MAX_EXPRESSION_DEPTH
+from ...dialects.core.polynomials import multiply
+from ...dialects.core.sizes import affine_of
 from ...dialects.te.expr import (
     Call,
     Compute,
@@ -27,6 +30,7 @@ from ...dialects.te.expr import (
     Stage,
     Tensor,
     Var,
+    exact_size,
     loads,
     walk,
 )
@@ -195,19 +199,21 @@ def _size(extents: Sequence[Extent]) -> int:
 
 def _is_aligned(use: _Use, host: Compute) -> bool:
     """Whether the kernel reads all of the tensor once, in the order in which it is stored."""
-    shape, indices = use.load.tensor.shape, use.load.operands
-    if use.fold_axes or use.is_guarded or _size(shape) != _size([a.extent for a in host.axes]):
+    shape, extents = use.load.tensor.shape, [axis.extent for axis in host.axes]
+    if use.fold_axes or use.is_guarded:
         return False
     if _has_same_axes(use, host):
-        return True
-    extents = [axis.extent for axis in host.axes]
-    if not all(isinstance(size, int) for size in (*shape, *extents)):
+        return _size(shape) == _size(extents)
+    if math.prod(map(exact_size, shape)) != math.prod(map(exact_size, extents)):
         return False
-    read, written = (
-        sum(to_affine(index) * _size(sizes[position + 1 :]) for position, index in enumerate(at))
-        for at, sizes in ((indices, shape), (host.axes, extents))
-    )
-    return read == written
+    return _position(use.load.operands, shape) == _position(host.axes, extents)
+
+
+def _position(indices: Sequence[Expr], shape: Sequence[Extent]) -> Affine:
+    position = Affine()
+    for index, size in zip(indices, shape):
+        position = multiply(position, affine_of(exact_size(size))) + to_affine(index)
+    return position
 
 
 def _has_same_axes(use: _Use, host: Compute) -> bool:

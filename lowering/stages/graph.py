@@ -1,19 +1,29 @@
 """Reads a run of ops as one graph of `te` stages, which is what both back ends fuse and emit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IndexType, TensorType, i1
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, TensorType, i1
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ...dialects.core.affine import Affine, Symbol
 from ...dialects.core.constant import ConstantOp, constant_value
 from ...dialects.core.dense import Dense, is_splat, to_array
 from ...dialects.core.errors import Error, describe_location, located
-from ...dialects.core.sizes import Check, Origin, SizeLike, collecting_checks, require, size_of
+from ...dialects.core.sizes import (
+    Check,
+    Origin,
+    SizeLike,
+    collecting_checks,
+    equal,
+    require,
+    size_of,
+)
 from ...dialects.core.types import Array, TensorSpec, check_runnable
 from ...dialects.rules import registry
 from ...dialects.rules.analysis import SizeAnalysis
@@ -23,9 +33,18 @@ from ...dialects.rules.index_ops import is_index_arithmetic, read_index_arithmet
 from ...dialects.rules.inference import Known
 from ...dialects.rules.registry import OpPattern
 from ...dialects.te import Expr, Extent, Tensor, compute, const
-from ...dialects.te.expr import INDEX, Const, as_expr, as_extent, as_size, from_size
+from ...dialects.te.expr import (
+    INDEX,
+    Const,
+    as_expr,
+    as_extent,
+    as_size,
+    exact_size,
+    from_size,
+    same_extent,
+)
 from ...dialects.te.tensor import define, placeholder
-from .effects import Effect, ReadSize, Require
+from .effects import Count, Effect, ReadSize, Require
 
 
 @dataclass
@@ -106,11 +125,27 @@ class StageGraph:
                 self.checked.add(check.condition)
                 self.effects.append(Require((), check))
 
+    @contextmanager
+    def checking(self, op: Operation) -> Generator[None]:
+        """Adds an effect for each condition that is required inside, in the name of `op`."""
+        with located(op), collecting_checks() as checks:
+            yield
+        self.require(each.by(op.name, describe_location(op.location)) for each in checks)
+
+    @contextmanager
+    def undone_on_error(self) -> Generator[None]:
+        saved = len(self.effects), dict(self.read_sizes), set(self.checked)
+        try:
+            yield
+        except Error:
+            del self.effects[saved[0] :]
+            self.read_sizes, self.checked = saved[1:]
+            raise
+
     def add(self, op: Operation, chain: Sequence[str] = ()) -> None:
         """`chain` names the ops in whose expansion this one is."""
-        with located(op), collecting_checks() as checks:
-            results = self._read(op, chain)
-        self.require(each.by(op.name, describe_location(op.location)) for each in checks)
+        with self.checking(op):
+            results = list(map(_as_declared, self._read(op, chain), op.result_types))
         self.bind(op.results, results)
         if not chain:
             _set_source(results, op)
@@ -138,6 +173,11 @@ class StageGraph:
             formula, count = op.formula.data, len(op.formula.data.inputs)
             tensors, sizes = map(self.tensor, op.operands[:count]), op.operands[count:]
             return formula(list(tensors), list(map(self.size, sizes)), chain[0] if chain else None)
+        if op.name == registry.COUNTER:
+            self.effects.append(
+                Count((), symbol := Symbol(Origin(object(), None, "count"), 0, 1 << 62))
+            )
+            return [define((), from_size(size_of(Affine.of(symbol))), "count")]
         if registry.lookup(op.name, registry.LEGALIZER):
             return self._expand(op, chain)
         with registry.blame(op.name, "lowering", StageGraph):
@@ -160,6 +200,18 @@ class StageGraph:
     def read_unregistered(self, op: Operation) -> Sequence[Tensor | Extent]:
         """The results of an op that has no legalizer. A subclass reads upstream ops here."""
         raise no_legalizer(op.name)
+
+
+def _as_declared(found: Tensor | Extent, type: Attribute) -> Tensor | Extent:
+    """A tensor with the sizes that its type fixes, which it is required to have."""
+    if not isinstance(found, Tensor) or not isa(type, TensorType):
+        return found
+    pairs = list(zip(found.shape, type.get_shape()))
+    if all(n == DYNAMIC_INDEX or same_extent(size, n) for size, n in pairs):
+        return found
+    for size, n in pairs:
+        require(n == DYNAMIC_INDEX or equal(exact_size(size), n), f"{found.spec} is not a {type}")
+    return compute([size if n == DYNAMIC_INDEX else n for size, n in pairs], found)
 
 
 def _set_source(results: Sequence[Tensor | Extent], op: Operation) -> None:

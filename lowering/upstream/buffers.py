@@ -81,8 +81,13 @@ class Buffers:
 
     def writer(self, point: InsertPoint, location: LocationAttr) -> BlockWriter:
         scope = BlockWriter(Builder(point), location)
-        scope.locate = lambda value: self.borrow(self.successors.get(value, value), scope)
+        scope.locate = lambda value: self.borrow(self._latest(value), scope)
         return scope
+
+    def _latest(self, value: Any) -> SSAValue:
+        while value in self.successors:
+            value = self.successors[value]
+        return value
 
     def allocate(self, type: Attribute, sizes: Sequence[SSAValue], scope: BlockWriter) -> SSAValue:
         buffer = scope.insert(memref.AllocOp(sizes, (), type)).memref

@@ -28,6 +28,7 @@ from ...dialects.rules.expand import descend, expand_in_place, no_legalizer, rep
 from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.origins import entry_checks, has_dims
 from ...dialects.te.tensor import Formula
+from ...passes.counters import lower_counters
 from .named_ops import repair_bodies
 from .to_linalg import write_formula
 from .writer import BlockWriter, signless_type
@@ -69,6 +70,9 @@ class LegalizeOp(RewritePattern):
                     self._legalize(each, rewriter, chain)
             elif (entry := registry.find(op.name)) and entry.op_class:
                 raise no_legalizer(op.name)
+            elif chain:  # The driver does not visit the regions of new ops.
+                for each in [e for r in op.regions for block in r.blocks for e in block.ops]:
+                    self._legalize(each, rewriter, chain)
 
 
 def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
@@ -108,6 +112,8 @@ class LegalizePass(ModulePass):
     """Whether sizes that cannot be proven to fit get a `cf.assert`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not any(fnmatchcase(registry.COUNTER, pattern) for pattern in self.keep):
+            lower_counters(op)
         with brief_errors():
             pattern = LegalizeOp(self.keep, self.checks)
             PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(op)

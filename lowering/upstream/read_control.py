@@ -1,20 +1,32 @@
 """Reads `scf.if` and `scf.for` as `te` expressions and stages."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
-from xdsl.dialects import scf, tensor
+from xdsl.dialects import cf, scf, tensor
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import te
-from ...dialects.core.limits import MAX_UNROLLED_TRIPS, MAX_VARYING_TRIPS
+from ...dialects.core.errors import Error
+from ...dialects.core.limits import MAX_VARYING_TRIPS
 from ...dialects.te import Expr, Extent, Tensor
-from ...dialects.te.expr import INDEX, Const, Var, as_expr, as_extent, as_size, fold_results
+from ...dialects.te.expr import INDEX, Const, Var, as_extent, as_size, fold_results
 from ...dialects.te.simplify import simplify
 from ..stages.graph import StageGraph
-from .read_scalars import unreadable
-from .read_tensors import element, updated
+from .read_tensors import updated
+
+
+class NeedsJumps(Error):
+    """A branch or a loop is no formula, so it must stay control flow."""
+
+
+def needs_jumps(op: Operation) -> bool:
+    """Whether an op is more than arithmetic on scalars."""
+    return any(
+        isinstance(inner, cf.AssertOp | scf.WhileOp) or any(map(_is_tensor, inner.results))
+        for inner in op.walk()
+    )
 
 
 def read_if(op: scf.IfOp, graph: StageGraph) -> Sequence[Tensor | Extent]:
@@ -22,32 +34,22 @@ def read_if(op: scf.IfOp, graph: StageGraph) -> Sequence[Tensor | Extent]:
     if isinstance(condition, Const):
         taken = op.regions[not condition.value]
         return graph.run(taken.block, ()) if taken.blocks else []
+    if needs_jumps(op):
+        raise NeedsJumps(f"{op.name}: a branch on whole tensors cannot be part of a formula")
     sides = [graph.run(region.block, ()) for region in op.regions if region.blocks]
-
-    def choose(a: Tensor | Extent, b: Tensor | Extent = 0) -> Tensor | Expr:
-        if not isinstance(a, Tensor) or not isinstance(b, Tensor):
-            return te.if_then_else(condition, cast(Extent, a), cast(Extent, b))
-        shape = [graph.extent(te.select(condition, m, n)) for m, n in zip(a.shape, b.shape)]
-        return te.compute(
-            shape, lambda *i: te.if_then_else(condition, element(a, i), element(b, i))
-        )
-
-    return [choose(*pair) for pair in zip(*sides)]
+    return [te.if_then_else(condition, *cast(Any, pair)) for pair in zip(*sides)]
 
 
 def read_for(op: scf.ForOp, graph: StageGraph) -> Sequence[Tensor | Extent]:
     if is_update_nest(op) and (nest := _read_update(op, graph)) is not None:
         return [nest]
     trips = _trips(op, graph)
-    if not any(map(_is_tensor, op.results)):
-        return _read_fold(op, trips, graph)
-    if not isinstance(trips, Const) or trips.value > MAX_UNROLLED_TRIPS:
-        limit = f"a constant number of trips, up to {MAX_UNROLLED_TRIPS}"
-        raise unreadable(op, f"only the interpreter runs a loop over tensors without {limit}")
-    carried = [graph[each] for each in op.iter_args]
-    for trip in range(trips.value):
-        carried = graph.run(op.body.block, [_counter(op, as_expr(trip), graph), *carried])
-    return carried
+    if needs_jumps(op) or (_varies(trips) and trips.high > MAX_VARYING_TRIPS):
+        raise NeedsJumps(
+            f"{op.name}: a loop in a formula must carry scalars, and if its length varies, it "
+            f"needs a bound, up to {MAX_VARYING_TRIPS}"
+        )
+    return _read_fold(op, trips, graph)
 
 
 def _trips(op: scf.ForOp, graph: StageGraph) -> Expr:
@@ -55,7 +57,7 @@ def _trips(op: scf.ForOp, graph: StageGraph) -> Expr:
     return simplify(te.maximum((stop - start + (step - 1)) // step, 0))
 
 
-def _counter(op: scf.ForOp, trip: Expr, graph: StageGraph) -> Expr:
+def counter_at(op: scf.ForOp, trip: Expr, graph: StageGraph) -> Expr:
     start = graph.scalar(op.lb)
     return te.cast(start + trip * graph.scalar(op.step), start.dtype)
 
@@ -66,12 +68,11 @@ def _varies(trips: Expr) -> bool:
 
 def _read_fold(op: scf.ForOp, trips: Expr, graph: StageGraph) -> Sequence[Expr]:
     """A loop whose length varies runs as long as it ever may, and idles past its end."""
-    if (varies := _varies(trips)) and trips.high > MAX_VARYING_TRIPS:
-        raise unreadable(op, f"its length varies, so it needs a bound, up to {MAX_VARYING_TRIPS}")
+    varies = _varies(trips)
     axis = Var("k", trips.high if varies else as_extent(trips))
     inits = [graph.scalar(each) for each in op.iter_args]
     carried = [Var("carried", dtype=init.dtype) for init in inits]
-    yielded = graph.run(op.body.block, [_counter(op, axis, graph), *carried])
+    yielded = graph.run(op.body.block, [counter_at(op, axis, graph), *carried])
     active = axis < trips if varies else True
     steps = [te.if_then_else(active, cast(Extent, y), c) for y, c in zip(yielded, carried)]
     return fold_results([axis], carried, inits, steps)
@@ -115,7 +116,7 @@ def _read_update(op: scf.ForOp, graph: StageGraph) -> Tensor | None:
         if _varies(trips := _trips(writer, graph)):
             return None
         axes.append(Var("i", as_extent(trips)))
-        body, counter = writer.body.block, _counter(writer, axes[-1], graph)
+        body, counter = writer.body.block, counter_at(writer, axes[-1], graph)
         graph.values.update(zip(body.args, (counter, current)))
         writer = _writer(writer)
         for each in list(body.ops)[:-1]:

@@ -14,10 +14,10 @@ from xdsl.utils.hints import isa
 
 from ...dialects import te
 from ...dialects.core.resources import resolve
-from ...dialects.core.sizes import SizeLike, equal, maximum, require
+from ...dialects.core.sizes import equal, maximum, require
 from ...dialects.te import Expr, Extent, Tensor
 from ...dialects.te.bounds import clamp_index, confined_load, is_inside
-from ...dialects.te.expr import Update, Var, as_expr, as_extent, as_size, fold_results
+from ...dialects.te.expr import Update, Var, as_expr, as_extent, exact_size, fold_results
 from ...dialects.te.simplify import simplify
 from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
@@ -41,21 +41,17 @@ def updated(
     if initial.spec.size == 0:
         return initial
     current = current or Tensor(initial.shape, initial.dtype)
-    inside, is_idle = list(indices), maximum(0, *(_size(axis.extent) < 1 for axis in axes))
+    inside, is_idle = list(indices), maximum(0, *(exact_size(axis.extent) < 1 for axis in axes))
     for axis, (index, size) in enumerate(zip(indices, initial.shape, strict=True)):
         if not is_inside(index, size):
             inside[axis] = clamp_index(index, size)
-            require(is_idle | (_size(size) > 0), "writes to an empty tensor")
+            require(is_idle | (exact_size(size) > 0), "writes to an empty tensor")
     stage = Update(initial, current, tuple(axes), tuple(inside), value)
     return Tensor(initial.shape, initial.dtype, "update", stage)
 
 
-def _size(extent: Extent) -> SizeLike:
-    return cast(SizeLike, as_size(extent))
-
-
 def _require_equal(op: Operation, a: Extent, b: Extent, problem: str) -> None:
-    if (is_equal := equal(_size(a), _size(b))) == 0:
+    if (is_equal := equal(exact_size(a), exact_size(b))) == 0:
         raise unreadable(op, problem)
     require(is_equal, problem)
 
@@ -202,7 +198,7 @@ def _mixed(
 
 
 def _product(extents: Sequence[Extent]) -> Extent:
-    return as_extent(math.prod(map(_size, extents)))
+    return as_extent(math.prod(map(exact_size, extents)))
 
 
 def _flatten(indices: Sequence[Expr], shape: Sequence[Extent]) -> Expr:

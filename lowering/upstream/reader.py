@@ -8,15 +8,14 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
-from ...dialects import te
-from ...dialects.core.errors import Error, describe_location
-from ...dialects.core.sizes import Check, equal, require
+from ...dialects.core.errors import describe_location
+from ...dialects.core.sizes import Check, SizeError
 from ...dialects.core.types import TensorSpec
 from ...dialects.rules.expand import no_legalizer
 from ...dialects.te import Extent, Tensor
 from ...passes.fusion_groups import is_fused
 from ..stages.graph import StageGraph, scalar_dtype
-from .read_control import read_for, read_if
+from .read_control import NeedsJumps, read_for, read_if
 from .read_scalars import is_scalar_op, read_scalar_op, unreadable
 from .read_tensors import read_elementwise, read_linalg, read_tensor_op
 
@@ -33,10 +32,13 @@ class UpstreamGraph(StageGraph):
                     raise unreadable(op, f"needs a constant axis below {len(shape)}, not {axis}")
                 return [shape[axis]]
             case tensor.CastOp():
-                return [self._cast(op)]
+                source = self.tensor(op.source)
+                if not source.spec.agrees_with(TensorSpec.from_type(op.dest.type)):
+                    raise SizeError(f"{source.spec} is not a {op.dest.type}")
+                return [source]
             case cf.AssertOp():
                 if (holds := self.size(op.arg)) == 0:
-                    raise Error(op.msg.data)
+                    raise SizeError(op.msg.data)
                 self.require(
                     [Check(holds, op.msg.data, describe_location(op.location))] * (holds != 1)
                 )
@@ -45,6 +47,8 @@ class UpstreamGraph(StageGraph):
                 return read_if(op, self)
             case scf.ForOp():
                 return read_for(op, self)
+            case scf.WhileOp():
+                raise NeedsJumps(f"{op.name}: cannot be part of a formula")
             case func.CallOp():
                 return self._inline(op)
             case _ if op.name.startswith("linalg."):
@@ -58,17 +62,6 @@ class UpstreamGraph(StageGraph):
                 return [read_scalar_op(op, operands, scalar_dtype(type))]
             case _:
                 raise no_legalizer(op.name)
-
-    def _cast(self, op: tensor.CastOp) -> Tensor:
-        """The source, with the sizes that the result's type fixes."""
-        source, declared = self.tensor(op.source), TensorSpec.from_type(op.dest.type)
-        problem = f"{source.spec} is not a {op.dest.type}"
-        if not source.spec.agrees_with(declared):
-            raise unreadable(op, problem)
-        shape = [size if n is None else n for size, n in zip(source.spec.sizes, declared.shape)]
-        for size, found in zip(shape, source.spec.sizes):
-            require(equal(size, found), problem)
-        return source if tuple(shape) == source.spec.sizes else te.compute(shape, source)
 
     def _inline(self, op: func.CallOp) -> Sequence[Tensor | Extent]:
         callee = SymbolTable.lookup_symbol(op, op.callee)

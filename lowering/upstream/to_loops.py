@@ -1,6 +1,7 @@
 """`relax-to-loops`: from relax, or what it legalizes to, down to `scf` loops over memrefs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -10,6 +11,7 @@ from xdsl.dialects import func, memref, scf, tensor
 from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType, UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_side_effect_free
 
@@ -17,16 +19,19 @@ from ...dialects.core.constant import constant_value
 from ...dialects.core.dense import keep_constants_exact, to_dense
 from ...dialects.core.errors import Error, located
 from ...dialects.rules import registry
+from ...dialects.rules.expand import expand_in_place
+from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.operation import RegisteredOp
 from ...dialects.rules.origins import entry_checks, origin_of
 from ...dialects.te.expr import Compute, Tensor, Update
 from ...dialects.te.tensor import schedule
+from ...passes.counters import lower_counters
 from ...passes.fusion_groups import GROUP
 from ..stages.effects import Effect, ReadSize, Require
 from ..stages.fusion import fuse
 from ..upstream.reader import UpstreamGraph
 from .buffers import Buffers, buffer_type
-from .read_control import is_update_nest
+from .read_control import NeedsJumps, is_update_nest
 from .read_scalars import is_scalar_op
 from .writer import BlockWriter
 
@@ -44,6 +49,7 @@ class ToLoopsPass(ModulePass):
     """Whether sizes that cannot be proven to fit get a `cf.assert`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        lower_counters(op)
         buffers = Buffers(self.checks)
         _lower_regions(op, buffers)
         buffers.finish(op)
@@ -57,23 +63,45 @@ def _lower_regions(parent: Operation, buffers: Buffers) -> None:
 
 
 def _lower_block(block: Block, buffers: Buffers) -> None:
-    run = _Run(block, buffers)
-    for op in list(block.ops):
+    run, pending = _Run(block, buffers), list(block.ops)[::-1]
+    while pending:
+        op = pending.pop()
         if op.results and constant_value(op.results[0]) is not None:
             continue  # each of its users reads it
-        if registry.lookup(op.name, registry.STATEFUL) and _is_formula(op):
-            run.finish(InsertPoint.before(op))
-            run, after = _Run(block, buffers), op.next_op
-            run.add(op)
-            run.finish(InsertPoint(block, after))
-            run = _Run(block, buffers)
-        elif not run.take(op):
+        is_alone = registry.lookup(op.name, registry.STATEFUL) and _is_formula(op)
+        if is_alone:
+            run = run.finish(InsertPoint.before(op))
+        try:
+            is_taken = run.take(op)
+        except NeedsJumps:
+            run = run.finish(InsertPoint.before(op))
+            pending += _expanded(op, buffers)[::-1]
+            continue
+        if is_alone:
+            run = run.finish(InsertPoint.after(op))
+        elif not is_taken:
             if _has_tensors(op) or op.regions or not is_side_effect_free(op):
-                run.finish(InsertPoint.before(op))
-                run = _Run(block, buffers)
+                run = run.finish(InsertPoint.before(op))
             with located(op):
                 _lower_structure(op, buffers)
     run.finish(InsertPoint.at_end(block))
+
+
+def _expanded(op: Operation, buffers: Buffers) -> list[Operation]:
+    """Puts in place of an op the simpler ones that its legalizer gives, among them control flow."""
+    previous, block, rewriter = op.prev_op, cast(Block, op.parent), PatternRewriter(op)
+
+    def succeed(old: Operation, values: Sequence[SSAValue | None]) -> None:
+        buffers.successors.update(zip(old.results, cast(Sequence[SSAValue], values)))
+
+    rewriter.operation_replacement_handler.append(succeed)
+    with located(op):
+        writer, following = buffers.writer(InsertPoint.before(op), op.location), op.next_op
+        expand_in_place(op, buffers.analysis, rewriter, writer.check if buffers.checks else None)
+    added: list[Operation] = []
+    while (previous := previous.next_op if previous else block.first_op) not in (following, None):
+        added.append(cast(Operation, previous))
+    return added
 
 
 def _has_tensors(op: Operation) -> bool:
@@ -81,7 +109,7 @@ def _has_tensors(op: Operation) -> bool:
 
 
 def _is_formula(op: Operation) -> bool:
-    if isinstance(op, RegisteredOp) or registry.lookup(op.name, registry.LEGALIZER):
+    if isinstance(op, RegisteredOp | FormulaOp) or registry.lookup(op.name, registry.LEGALIZER):
         return True
     gives_tensors = any(isinstance(type, TensorType) for type in op.result_types)
     return gives_tensors and (op.name.startswith(("linalg.", "tensor.")) or is_scalar_op(op))
@@ -150,17 +178,14 @@ class _Run:
             self.add(op)
             return True
         if is_update_nest(op):
-            effects, checked = list(self._graph.effects), set(self._graph.checked)
-            try:
+            with suppress(Error):  # then it stays a loop, over a buffer
                 self.add(op)
-            except Error:  # then it stays a loop, over a buffer
-                self._graph.effects, self._graph.checked = effects, checked
-                return False
-            return True
+                return True
         return False
 
     def add(self, op: Operation) -> None:
-        self._graph.add(op)
+        with self._graph.undone_on_error():
+            self._graph.add(op)
         self._ops.append(op)
 
     def _measure(self, op: tensor.DimOp) -> bool:
@@ -190,9 +215,13 @@ class _Run:
                 self._bound.add(source)
                 scope.bind(source, lambda array=array: buffers.constant(to_dense(array), scope))
 
-    def finish(self, point: InsertPoint) -> None:
-        if not self._ops:
-            return
+    def finish(self, point: InsertPoint) -> "_Run":
+        """Gives the next run."""
+        if self._ops:
+            self._write_all(point)
+        return _Run(point.block, self._buffers)
+
+    def _write_all(self, point: InsertPoint) -> None:
         self._move_to(point)
         inside = {each for op in self._ops for each in op.walk()}
         needed = [r for op in self._ops for r in op.results if _must_exist(op, r, inside)]

@@ -18,7 +18,7 @@ from ...dialects.core.errors import Error
 from ...dialects.core.types import Array
 from ...lowering.upstream.legalize import brief_errors
 from ...lowering.upstream.to_loops import ToLoopsPass
-from .implementations import Implementation, as_functions, box_all, install
+from .implementations import Counts, Implementation, as_functions, box_all, install
 from .loops import PreparedLoop
 from .values import Semantics, from_numpy, to_numpy, unbox
 
@@ -28,9 +28,12 @@ def prepare(module: ModuleOp, entry: str) -> Callable[[Sequence[Array]], list[Ar
     ToLoopsPass().apply(Context(), module)
     main = cast(func.FuncOp, SymbolTable.lookup_symbol(module, entry))
     inputs, outputs = main.function_type.inputs, main.function_type.outputs
+    counts: Counts = {}
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        interpreter = _interpreter(module)  # one for each call, since it holds the call's state
+        interpreter = _interpreter(
+            module, counts
+        )  # one for each call, since it holds the call's state
         arguments = box_all(map(from_numpy, arrays, inputs), inputs, interpreter)
         with brief_errors():
             try:
@@ -42,11 +45,11 @@ def prepare(module: ModuleOp, entry: str) -> Callable[[Sequence[Array]], list[Ar
     return run
 
 
-def _interpreter(module: ModuleOp) -> Interpreter:
+def _interpreter(module: ModuleOp, counts: Counts) -> Interpreter:
     interpreter = Interpreter(module, index_bitwidth=64)
     interpreter.register_implementations(AffineFunctions())
     interpreter.register_implementations(CfFunctions())
-    loops = as_functions({scf.ForOp: _loop_runner(install(interpreter))})
+    loops = as_functions({scf.ForOp: _loop_runner(install(interpreter, counts))})
     interpreter.register_implementations(loops, override=True)
     return interpreter
 

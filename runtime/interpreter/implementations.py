@@ -52,6 +52,9 @@ from .values import Function, Semantics, box, from_numpy, storage_dtype, to_nump
 
 Implementation = Callable[[Interpreter, Any, PythonValues], PythonValues]
 
+Counts = dict[Operation, Any]
+"""The buffers of `relax.counter`, which outlive an interpreter."""
+
 
 def register_implementations(interpreter: Interpreter) -> None:
     """Teaches an interpreter the relax ops, the ops registered so far, and all they lower to.
@@ -59,15 +62,15 @@ def register_implementations(interpreter: Interpreter) -> None:
     Call it after registering xDSL's own implementations, since it replaces some of them. It keeps
     those that you have registered for your own dialect.
     """
-    install(interpreter)
+    install(interpreter, {})
 
 
-def install(interpreter: Interpreter) -> Semantics:
+def install(interpreter: Interpreter, counts: Counts) -> Semantics:
     """Registers the implementations, and returns the table of those that work on plain values."""
     for stock in (BuiltinFunctions(), FuncFunctions(), ScfFunctions()):
         with suppress(ValueError):  # the caller has registered them already
             interpreter.register_implementations(stock)
-    semantics = {**SCALAR_SEMANTICS, **ARRAY_SEMANTICS, memref.GetGlobalOp: _globals()}
+    semantics = {**SCALAR_SEMANTICS, **ARRAY_SEMANTICS, memref.GetGlobalOp: _globals(counts)}
     table: dict[type[Operation], Implementation] = dict.fromkeys(semantics, _boxed(semantics))
     table |= {op: _run_structured for op in Linalg.operations if issubclass(op, LOOP_NESTS)}
     for op_class in (*arith.Arith.operations, *math.Math.operations, *tensor.Tensor.operations):
@@ -132,12 +135,14 @@ def _boxed(semantics: Semantics) -> Implementation:
     return run
 
 
-def _globals() -> Callable[[memref.GetGlobalOp], Function]:
+def _globals(counts: Counts) -> Callable[[memref.GetGlobalOp], Function]:
     """Implements `memref.get_global`, with one buffer for each global in each interpreter."""
     buffer_of = cache(initial_value)
 
     def get_global(op: memref.GetGlobalOp) -> Function:
-        buffer = buffer_of(cast(memref.GlobalOp, SymbolTable.lookup_symbol(op, op.name_)))
+        buffer = buffer_of(held := cast(memref.GlobalOp, SymbolTable.lookup_symbol(op, op.name_)))
+        if registry.COUNTER in held.attributes:
+            buffer = counts.setdefault(held, buffer)
         return lambda: buffer
 
     return get_global

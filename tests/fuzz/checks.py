@@ -93,7 +93,7 @@ def run(module, arrays, backend):
 
 def run_native(module, arrays, threads, cpu, winograd, schedules=None):
     """`schedules` is a seed, from which every kernel gets a random schedule."""
-    function = ModuleProgram(module).specialize([rx.TensorSpec(a.shape, a.dtype) for a in arrays])
+    function = ModuleProgram(module).specialize([a.shape for a in arrays])
     scheduler = random_scheduler(schedules) if schedules else native_pipeline.choose_schedule
     with (
         patch.object(native, "_LEAST_WORK_FOR_THREADS", 0),

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, var_operand_def
 
 from ... import te
 from ...core.errors import Error
-from ...core.sizes import equal, require
+from ...core.sizes import SizeLike, equal, minimum, require
 from ...core.types import Array, TensorSpec
 from ...layout.axes import Axes, PerAxis
 from ...rules.attributes import Attrs, typed_number
@@ -42,16 +42,19 @@ class PadOp(SingleResultOp):
 
     name = "relax.nn.pad"
     data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
     pad_width = ints_prop()
     pad_mode = str_prop("constant")
     pad_value = number_prop(0.0)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("pad_width",)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (data,), widths = types, list(attrs.pad_width)
         check_choice(attrs, "pad_mode", ["constant", *_NUMPY_MODES])
-        if len(widths) != 2 * data.ndim or any(width < 0 for width in widths):
-            raise Error(f"`pad_width` needs two sizes for each axis of {data}, but is {widths}")
+        fits = minimum(int(len(widths) == 2 * data.ndim), *(width >= 0 for width in widths))
+        require(fits, f"`pad_width` needs two sizes for each axis of {data}, but is {widths}")
         added = [before + after for before, after in _pairs(attrs)]
         if attrs.pad_mode == "constant":
             typed_number(attrs.pad_value, data.dtype)
@@ -64,7 +67,7 @@ class PadOp(SingleResultOp):
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         (data,), pairs = tensors, _pairs(attrs)
-        padded = [axis for axis, pair in enumerate(pairs) if any(pair)]
+        padded = [axis for axis, pair in enumerate(pairs) if pair != (0, 0)]
 
         def element(*indices: te.Expr) -> te.Expr:
             source = [index - before for index, (before, _) in zip(indices, pairs)]
@@ -109,7 +112,7 @@ def _fold_inside(index: te.Expr, size: te.Extent, mode: str) -> te.Expr:
 
 
 def pad(
-    data: Operand, pad_width: Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0
+    data: Operand, pad_width: Sequence[SizeLike], pad_mode: str = "constant", pad_value: float = 0.0
 ) -> Value:
     return emit(PadOp, [data], pad_width=pad_width, pad_mode=pad_mode, pad_value=pad_value)
 

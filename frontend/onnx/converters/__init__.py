@@ -9,10 +9,12 @@ from . import legacy as legacy
 from . import linear as linear
 from . import normalization as normalization
 from . import quantization as quantization
+from . import randomness as randomness
 from . import recurrent as recurrent
 from . import reductions as reductions
 from . import resize as resize
 from . import sampling as sampling
+from . import sequences as sequences
 from . import shapes as shapes
 from . import signal as signal
 from . import windows as windows

@@ -7,9 +7,9 @@ import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
+from ....dialects.core.sizes import Size, SizeLike, differs, equal, minimum, require
 from ....dialects.core.types import Array, normalize_axis
 from ....dialects.rules.builder import Value, as_value, emit
-from ..partial import Extent
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -21,9 +21,9 @@ def widen(x: Value) -> Value:
     return cast(x, "float32") if x.dtype == "float16" else x
 
 
-def reshape(x: Value, shape: Sequence[Extent]) -> Value:
+def reshape(x: Value, shape: Sequence[SizeLike]) -> Value:
     """Unlike `ops.reshape`, it takes a 0 as a size."""
-    return x if x.shape == tuple(shape) else emit(ops.ReshapeOp, [x], shape=list(shape))
+    return x if x.sizes == list(shape) else emit(ops.ReshapeOp, [x], shape=list(shape))
 
 
 def as_scalar(x: Value) -> Value:
@@ -41,29 +41,32 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 def check_fits(what: str, part: Value, whole: Value) -> None:
     """Refuses an input that would enlarge the tensor that it should broadcast to."""
-    pairs = zip(part.shape[::-1], whole.shape[::-1])
-    if part.ndim > whole.ndim or any(a not in (1, None) and b == 1 for a, b in pairs):
-        raise Error(f"{what} is {part.spec}, which does not broadcast to {whole.spec}")
+    fits = (
+        1 if a == b else equal(a, 1) | differs(b, 1)
+        for a, b in zip(part.sizes[::-1], whole.sizes[::-1])
+    )
+    problem = f"{what} is {part.spec}, which does not broadcast to {whole.spec}"
+    require(minimum(int(part.ndim <= whole.ndim), *fits), problem)
 
 
-def count_up(size: Extent) -> Value:
+def count_up(size: SizeLike) -> Value:
     """0, 1, ... as int64."""
-    if isinstance(size, int):
-        return ops.arange(0, size, 1, "int64") if size > 1 else as_value(np.arange(size))
-    return ops.cumsum(ops.ones([size], "int64"), 0, exclusive=True)
+    return as_value(np.arange(size)) if size in (0, 1) else ops.arange(0, size, 1, "int64")
 
 
-def positions(size: Extent, axis: int, rank: int) -> Value:
+def positions(size: SizeLike, axis: int, rank: int) -> Value:
     """The index along one axis of a tensor, shaped to broadcast."""
     return along(count_up(size), axis, rank)
 
 
-def cut(x: Value, axis: int, start: int, stop: int) -> Value:
+def cut(x: Value, axis: int, start: SizeLike, stop: SizeLike) -> Value:
     return ops.strided_slice(x, [axis], [start], [stop])
 
 
-def pick(x: Value, axis: int, index: int) -> Value:
+def pick(x: Value, axis: int, index: SizeLike) -> Value:
     """One index of an axis, without that axis."""
+    if isinstance(index, Size) or x.shape[axis] is None:
+        return ops.take(x, as_value(index), axis)
     return ops.squeeze(cut(x, axis, index, index + 1), [axis])
 
 

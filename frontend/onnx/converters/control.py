@@ -1,26 +1,96 @@
-"""Branches, loops, sequences and optionals, all of which are resolved at import."""
+"""Branches and loops. They become `scf` ops, unless import already tells what they do."""
 
-from itertools import count
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, repeat, starmap
 from typing import Any, cast
 
-import numpy as np
 from onnx import ValueInfoProto
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.core.types import Array
-from ....dialects.rules.builder import Value, as_value
+from ....dialects.core.sizes import Size, SizeError, SizeLike, equal, is_unknown, maximum, require
+from ....dialects.core.types import normalize_axis, same_size
+from ....dialects.ops.control import dry_run, for_loop
+from ....dialects.rules.builder import Value, as_value, size_from, tensor_of_sizes
 from ..model import read_type
-from .common import join, pick, reshape
-from .node import Item, Node, converts, static_size
-from .shapes import split_into
+from .common import as_scalar, pick, reshape
+from .node import Item, Node, converts
 
 
 @converts("If")
 def if_(node: Node, condition: Value) -> tuple[Item, ...]:
     node.ignore("then_branch", "else_branch")
-    taken = "then_branch" if node.scalar(condition, "the condition") else "else_branch"
-    return tuple(node.run_graph(taken, []))
+    names, misfits = ("else_branch", "then_branch"), list[int]()
+    holds = node.extent(as_scalar(condition), "the condition")
+    if isinstance(holds, int):
+        return tuple(node.run_graph(names[holds], []))
+
+    def branch(side: int) -> list[Value]:
+        try:
+            return _tensors(node.run_graph(names[side], []))
+        except SizeError:
+            misfits.append(side)
+            raise
+
+    try:
+        return ops.cond(holds > 0, partial(branch, 1), partial(branch, 0))
+    except SizeError as error:  # which is an error only if that branch is taken
+        require(equal(holds, 1 - misfits[0]), f"in its {names[misfits[0]]}, {error}")
+        return tuple(node.run_graph(names[1 - misfits[0]], []))
+
+
+def _tensors(items: Sequence[Item]) -> list[Value]:
+    if not all(isinstance(each, Value) for each in items):
+        raise Error("a sequence or an optional cannot depend on a branch or a loop at run time")
+    return cast(list[Value], items)
+
+
+Step = Callable[..., Sequence[Value]]
+"""From the trip's index and the carried values, to their next values and then those to stack."""
+
+
+def scanned(
+    trips: SizeLike, step: Step, initial: Sequence[Value], go_on: Callable[..., Value] | None = None
+) -> list[Value]:
+    """The last carried values, and then the stacks. `go_on(*carried)` may end the loop early."""
+    carried, stacked = len(initial), dry_run(step, initial)[len(initial) :]
+    has_room = go_on is None and not any(is_unknown(n) for each in stacked for n in each.sizes)
+
+    def push(stack: Value, row: Value, trip: SizeLike) -> Value:
+        if has_room:
+            return ops.scatter_nd(stack, tensor_of_sizes([trip], [1]), row)
+        return ops.concat([reshape(stack, [stack.size(0), *row.sizes]), ops.expand_dims(row, [0])])
+
+    def body(trip: SizeLike, *values: Value) -> list[Value]:
+        results = step(trip, *values[:carried])
+        return [*results[:carried], *map(push, values[carried:], results[carried:], repeat(trip))]
+
+    stacks = [
+        ops.zeros([trips * has_room, *(0 if is_unknown(n) else n for n in each.sizes)], each.dtype)
+        for each in stacked
+    ]
+    if go_on is None:
+        return list(for_loop(trips, body, [*initial, *stacks]))
+
+    def test(trip: Value, *values: Value) -> Value:
+        return (trip < trips) & go_on(*values[:carried])
+
+    def advance(trip: Value, *values: Value) -> list[Value]:
+        return [trip + 1, *body(size_from(trip, name="trip", low=0), *values)]
+
+    return list(ops.while_loop(test, advance, [0, *initial, *stacks])[1:])
+
+
+def _unrolls(node: Node, trips: SizeLike | None, items: Sequence[Item]) -> bool:
+    """Whether to convert the body once for each trip. `None` is for trips that a condition ends."""
+    if isinstance(trips, Size):
+        return False
+    if node.loops.unrolls or trips in (0, 1) or not all(isinstance(e, Value) for e in items):
+        return True
+    node.loops.has_rolled = True
+    return False
 
 
 def _as_declared(single: Value, declared: ValueInfoProto) -> Value:
@@ -29,35 +99,56 @@ def _as_declared(single: Value, declared: ValueInfoProto) -> Value:
     return reshape(single, [1] * len(type.shape.dim)) if type.HasField("shape") else single
 
 
-def _stack(steps: list[list[Item]], position: int, declared: ValueInfoProto, axis: int) -> Value:
+def _stack(steps: list[list[Item]], position: int, declared: ValueInfoProto) -> Value:
     """What a body gave at one position of its outputs, over all steps."""
     if steps:
-        return ops.stack([cast(Value, outputs[position]) for outputs in steps], axis)
+        return ops.stack([cast(Value, outputs[position]) for outputs in steps])
     shape, dtype = read_type(declared)
     if shape is None or None in shape:
         raise Error(f"runs no step, so its body must declare the shape of {declared.name!r:.80}")
-    return ops.zeros(np.insert(np.array(shape, int), axis % (len(shape) + 1), 0).tolist(), dtype)
+    return ops.zeros([0, *cast(Any, shape)], dtype)
 
 
 @converts("Loop")
 def loop(
-    node: Node, trips: Value | None = None, condition: Any = None, *initial: Item
+    node: Node, trips: Value | None = None, condition: Value | None = None, *initial: Item
 ) -> tuple[Item, ...]:
     if trips is None and condition is None:
         raise Error("has neither a trip count nor a condition, so it never ends")
-    body, state, steps = node["body"], list(initial), list[list[Item]]()
-    going = as_value(np.array(True)) if condition is None else condition
-    for step in count() if trips is None else range(node.scalar(trips, "the trip count")):
-        if condition is not None and not node.scalar(going, "the condition"):
-            break
-        controls = map(_as_declared, [as_value(np.array(step, np.int64)), going], body.input)
-        steps.append(node.run_graph("body", [*controls, *state]))
-        going, *state = cast(list[Any], steps[-1][: 1 + len(state)])
-        # The specification ignores the body's condition here, but runtimes obey it.
-        if condition is None and not node.scalar(going, "the body's condition"):
-            raise Error("its body ends the loop, but it takes no condition")
-    scanned = range(1 + len(state), len(body.output))
-    return *state, *(_stack(steps, each, body.output[each], 0) for each in scanned)
+    body = node["body"]
+    most = None if trips is None else maximum(node.extent(trips, "the trip count"), 0)
+    # With no condition the specification ignores the body's, but runtimes obey it.
+    first = as_value(True) if condition is None else as_scalar(condition)
+
+    def step(trip: SizeLike, going: Value, *state: Any) -> list[Any]:
+        counter = as_scalar(node.evaluator.to_tensor([trip]))
+        controls = map(_as_declared, [counter, going], body.input)
+        goes_on, *results = node.run_graph("body", [*controls, *state])
+        return [as_scalar(cast(Value, goes_on)), *results]
+
+    if node.known(first) is not None and _unrolls(node, most, initial):
+        state, steps = [first, *initial], list[list[Item]]()
+        for trip in count() if most is None else range(cast(int, most)):
+            if not node.scalar(cast(Value, state[0]), "the condition"):
+                break
+            steps.append(step(trip, *cast(Any, state)))
+            state = steps[-1][: len(state)]
+        stacks = (_stack(steps, n, body.output[n]) for n in range(len(state), len(body.output)))
+        return *state[1:], *stacks
+    always: list[bool] = []
+
+    def going(trip: SizeLike, *state: Value) -> list[Value]:
+        results = _tensors(step(trip, as_value(True), *state))
+        always.append(bool(node.known(results[0])))
+        return results
+
+    dry_run(going, state := _tensors(initial))
+    if most is not None and node.known(first) and always[0]:
+        return tuple(scanned(most, lambda *given: going(*given)[1:], state))
+    limit = sys.maxsize if most is None else most
+    return tuple(
+        scanned(limit, lambda n, _, *s: going(n, *s), [first, *state], lambda go, *_: go)[1:]
+    )
 
 
 @converts("Scan")
@@ -65,99 +156,38 @@ def scan(node: Node, *inputs: Value) -> tuple[Item, ...]:
     if node.opset < 9:
         raise Error("its batched form of opset 8 is not supported")
     body, carried = node["body"], len(inputs) - node["num_scan_inputs"]
-    state, scanned = list[Item](inputs[:carried]), inputs[carried:]
+    state, sliced = list(inputs[:carried]), inputs[carried:]
     in_axes, in_reversed = (
-        node[f"scan_input_{name}"] or [0] * len(scanned) for name in ("axes", "directions")
+        node[f"scan_input_{name}"] or [0] * len(sliced) for name in ("axes", "directions")
     )
     out_axes, out_reversed = (
         node[f"scan_output_{name}"] or [0] * (len(body.output) - carried)
         for name in ("axes", "directions")
     )
-    lengths = {static_size(x, axis) for x, axis in zip(scanned, in_axes, strict=True)}
-    if len(lengths) != 1:
-        raise Error(f"the scanned inputs must have one length, but have {sorted(lengths)}")
-    length, steps = lengths.pop(), list[list[Item]]()
-    for step in range(length):
+    lengths = [x.size(axis) for x, axis in zip(sliced, in_axes, strict=True)]
+    length = same_size("the lengths of the scanned inputs", *lengths)
+
+    def step(trip: SizeLike, *state: Value) -> list[Any]:
         slices = [
-            pick(x, axis, length - 1 - step if backward else step)
-            for x, axis, backward in zip(scanned, in_axes, in_reversed, strict=True)
+            pick(x, axis, length - 1 - trip if backward else trip)
+            for x, axis, backward in zip(sliced, in_axes, in_reversed, strict=True)
         ]
-        steps.append(node.run_graph("body", [*state, *slices]))
-        state = steps[-1][:carried]
-    outputs = zip(range(carried, len(body.output)), out_axes, out_reversed, strict=True)
-    return *state, *(
-        _stack(steps[::-1] if backward else steps, position, body.output[position], axis)
-        for position, axis, backward in outputs
-    )
+        return _tensors(node.run_graph("body", [*state, *slices]))
 
+    if _unrolls(node, length, state):
+        steps: list[list[Any]] = []
+        for trip in range(cast(int, length)):
+            steps.append(step(trip, *state))
+            state = steps[-1][:carried]
+        stacks = [_stack(steps, n, body.output[n]) for n in range(carried, len(body.output))]
+    else:
+        results = scanned(length, step, state)
+        state, stacks = results[:carried], results[carried:]
 
-def _position(node: Node, position: Value | None, length: int, last: int) -> int:
-    index = last if position is None else node.scalar(position, "`position`")
-    if not -length <= index <= last:
-        raise Error(f"position {index} is outside a sequence of {length}")
-    return index + length if index < 0 else index
+    def placed(stack: Value, axis: int, backward: bool) -> Value:
+        order = list(range(1, stack.ndim))
+        order.insert(axis := normalize_axis(axis, stack.ndim), 0)
+        stack = ops.flip(stack, 0) if backward else stack
+        return ops.permute_dims(stack, order) if axis else stack
 
-
-@converts("SequenceEmpty", "SequenceConstruct")
-def sequence(node: Node, *tensors: Value) -> list[Value]:
-    node.ignore("dtype")
-    return list(tensors)
-
-
-@converts("SequenceLength")
-def sequence_length(node: Node, items: list[Value]) -> Array:
-    return np.array(len(items), np.int64)
-
-
-@converts("SequenceAt")
-def sequence_at(node: Node, items: list[Value], position: Value) -> Value:
-    return items[_position(node, position, len(items), len(items) - 1)]
-
-
-@converts("SequenceInsert")
-def sequence_insert(
-    node: Node, items: list[Value], x: Value, position: Value | None = None
-) -> list[Value]:
-    index = _position(node, position, len(items), len(items))
-    return [*items[:index], x, *items[index:]]
-
-
-@converts("SequenceErase")
-def sequence_erase(node: Node, items: list[Value], position: Value | None = None) -> list[Value]:
-    index = _position(node, position, len(items), len(items) - 1)
-    return items[:index] + items[index + 1 :]
-
-
-@converts("SplitToSequence")
-def split_to_sequence(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
-    axis, keep = node["axis"], node["keepdims"]
-    if lengths is not None and lengths.ndim:
-        return split_into(x, node.ints(lengths, "split"), axis)
-    total, chunk = static_size(x, axis), 1 if lengths is None else node.scalar(lengths, "`split`")
-    if chunk < 1:
-        raise Error(f"`split` must be positive, but is {chunk}")
-    parts = split_into(x, [min(chunk, total - start) for start in range(0, total, chunk)], axis)
-    return parts if keep or lengths is not None else [ops.squeeze(each, [axis]) for each in parts]
-
-
-@converts("ConcatFromSequence")
-def concat_from_sequence(node: Node, items: list[Value]) -> Value:
-    return ops.stack(items, node["axis"]) if node["new_axis"] else join(items, node["axis"])
-
-
-@converts("Optional")
-def optional(node: Node, item: Item = None) -> Item:
-    node.ignore("type")
-    return item
-
-
-@converts("OptionalHasElement")
-def optional_has_element(node: Node, item: Item = None) -> Array:
-    return np.array(item is not None)
-
-
-@converts("OptionalGetElement")
-def optional_get_element(node: Node, item: Item) -> Item:
-    if item is None:
-        raise Error("the optional is empty")
-    return item
+    return *state, *starmap(placed, zip(stacks, out_axes, out_reversed, strict=True))

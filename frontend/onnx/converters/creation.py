@@ -1,13 +1,12 @@
 """Ops that make a tensor from a few numbers."""
 
-import math
-
 import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
+from ....dialects.core.sizes import differs, maximum, require
 from ....dialects.core.types import Array, kind, normalize_axis
-from ....dialects.rules.builder import Size, Value
+from ....dialects.rules.builder import Value
 from ..model import read_dtype
 from .common import as_scalar, cast, count_up, pick, positions
 from .node import Node, converts
@@ -39,18 +38,15 @@ def constant_of_shape(node: Node, shape: Value) -> Value:
 @converts("Range")
 def range_(node: Node, start: Value, limit: Value, delta: Value) -> Value:
     node.ignore("stash_type")  # Floats are counted in float64.
-    first, step = node.scalar(start, "`start`"), node.scalar(delta, "`delta`")
-    (end,) = node.extents(limit, "`limit`")
-    if isinstance(end, Size) and (first, step) == (0, 1):
-        return cast(count_up(end), start.dtype)
-    span = node.scalar(limit, "`limit`") - first
-    if step == 0:
-        raise Error("`delta` must not be 0")
-    is_float = kind(start.dtype) == "f"
-    count = max(0, math.ceil(span / step) if is_float else -(-span // step))
-    return cast(
-        cast(count_up(count), "float64" if is_float else "int64") * step + first, start.dtype
-    )
+    bounds, names = (start, limit, delta), ("`start`", "`limit`", "`delta`")
+    if kind(start.dtype) != "f":
+        first, end, step = map(node.extent, bounds, names)
+        require(differs(step, 0), "`delta` must not be 0")
+        return ops.arange(first, end, step, start.dtype)
+    low, high, stride = (cast(as_scalar(each), "float64") for each in bounds)
+    require(node.extent(stride != 0, "`delta`"), "`delta` must not be 0")
+    count = node.extent(cast(ops.ceil((high - low) / stride), "int64"), "count")
+    return cast(cast(count_up(maximum(count, 0)), "float64") * stride + low, start.dtype)
 
 
 @converts("EyeLike")
@@ -70,7 +66,7 @@ def trilu(node: Node, x: Value, k: Value | None = None) -> Value:
 
 @converts("OneHot")
 def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
-    classes, rank = int(node.scalar(depth, "`depth`")), indices.ndim + 1
+    classes, rank = node.extent(cast(depth, "int64"), "`depth`"), indices.ndim + 1
     axis = normalize_axis(node["axis"], rank)
     hot = ops.expand_dims(cast(indices, "int64"), [axis])
     if node.opset >= 11:

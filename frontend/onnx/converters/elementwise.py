@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 
 from ....dialects import ops
-from ....dialects.core.errors import Error
 from ....dialects.core.types import kind
 from ....dialects.rules.builder import Value
 from ..model import read_dtype
@@ -42,17 +41,6 @@ def direct(node: Node, *inputs: Value) -> Value:
 @converts("Identity")
 def identity(node: Node, x: Item) -> Item:
     return x
-
-
-@converts("Dropout")
-def dropout(
-    node: Node, x: Value, ratio: Value | None = None, training: Value | None = None
-) -> tuple[Value, Value]:
-    node.ignore("ratio", "seed")
-    is_training = training is not None and node.scalar(training, "`training_mode`")
-    if is_training and (ratio is None or node.scalar(ratio, "`ratio`")):
-        raise Error("training mode draws random numbers, which is not supported")
-    return x, ops.ones(node.sizes(x), "bool" if node.opset >= 10 else x.dtype)
 
 
 @converts("Cast", "CastLike")

@@ -1,6 +1,8 @@
 """Gathers and scatters."""
 
+import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -8,10 +10,8 @@ from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.types import kind, normalize_axis
 from ....dialects.rules.builder import Value, as_value
-from .common import along, cast, positions
+from .common import along, cast, cut, pick, positions
 from .node import Node, converts, static_size
-
-DEPENDS_ON_DATA = "the shape of its result depends on the data"
 
 _REDUCTIONS = {"none": "update", **{name: name for name in ("add", "mul", "max", "min", "mean")}}
 
@@ -78,19 +78,37 @@ def tensor_scatter(node: Node, cache: Value, update: Value, starts: Value | None
     target = positions(update.size(axis), axis, cache.ndim)
     target = target if starts is None else target + along(starts, 0, cache.ndim)
     if node.one_of("mode", "linear", "circular") == "circular":
-        target %= static_size(cache, axis)
+        target %= cache.size(axis)
     return ops.scatter_elements(cache, ops.broadcast_to(target, node.sizes(update)), update, axis)
 
 
 @converts("NonZero")
 def non_zero(node: Node, x: Value) -> Value:
-    if (known := node.known(x)) is None:
-        raise Error(DEPENDS_ON_DATA)
-    return as_value(np.argwhere(known).T.astype(np.int64))
+    if (known := node.known(x)) is not None:
+        return as_value(np.argwhere(known).T.astype(np.int64))
+    return ops.nonzero(x)
 
 
 @converts("Compress")
 def compress(node: Node, x: Value, condition: Value) -> Value:
-    kept = as_value(np.flatnonzero(node.constant(condition, "`condition`")))
     x, axis = (ops.flatten(x), 0) if node["axis"] is None else (x, node["axis"])
+    if node.known(condition) is None:  # As in ONNX Runtime, what is past the axis is ignored.
+        condition = cut(condition, 0, 0, x.size(axis))
+    kept = pick(non_zero(node, ops.flatten(condition)), 0, 0)
     return ops.take(x, _checked(node, kept, x, [axis]), axis)
+
+
+@converts("Unique")
+def unique(node: Node, x: Value) -> tuple[Value, ...]:
+    return ops.unique(x, bool(node["sorted"]), True, True, True, node["axis"])
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(node: Node, boxes: Value, scores: Value, *limits: Value | None) -> Value:
+    if node["center_point_box"]:
+        centres, sides = ops.split(boxes, 2, 2)
+        boxes = ops.concat([centres - sides / 2, centres + sides / 2], 2)
+    # No score is at most NaN.
+    given = zip_longest(limits, (0, 0.0, math.nan))
+    most, iou, least = (default if each is None else each for each, default in given)
+    return ops.vision.all_class_non_max_suppression(boxes, scores, most, iou, least)[0]

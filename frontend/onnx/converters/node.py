@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
@@ -9,11 +10,13 @@ from typing import Any, TypeVar, cast
 from onnx import AttributeProto
 
 from ....dialects.core.errors import Error
-from ....dialects.core.types import Array, normalize_axis
+from ....dialects.core.limits import MAX_RANK
+from ....dialects.core.sizes import SizeLike
+from ....dialects.core.types import Array, kind, normalize_axis
 from ....dialects.rules.builder import Value
 from ....dialects.rules.registry import when_scope_ends
 from ..model import read_attribute
-from ..partial import Extent, PartialEvaluator
+from ..partial import PartialEvaluator
 
 Item = Value | list[Value] | None
 """A tensor, a sequence of tensors, or an optional that is empty."""
@@ -65,6 +68,14 @@ class NotKnown(Error):
 
 
 @dataclass
+class LoopPolicy:
+    unrolls: bool
+    """Whether loops are unrolled wherever their trips are known."""
+    has_rolled: bool = False
+    """Whether a loop that could have been unrolled is an `scf` op."""
+
+
+@dataclass
 class Node:
     """An ONNX node. `node["axis"]` is an attribute, its default, or `None`.
 
@@ -78,6 +89,7 @@ class Node:
     run_graph: Callable[[str, Sequence[Item]], list[Item]]
     """Converts the subgraph in the attribute of this name, on the given inputs."""
     evaluator: PartialEvaluator
+    loops: LoopPolicy
     _given: Mapping[str, AttributeProto]
     _defaults: Mapping[str, AttributeProto]
     _read: set[str] = field(default_factory=set[str])
@@ -116,7 +128,7 @@ class Node:
 
     def known(self, value: Value) -> Array | None:
         """The elements of a value, if they are known at import."""
-        array = self.evaluator.elements(value)
+        array = self.evaluator.elements(value.ssa)
         return None if array is None or array.dtype == object else array
 
     def constant(self, value: Value, what: str = "an input") -> Array:
@@ -134,13 +146,28 @@ class Node:
         """A list from an input, or from the attribute that older opsets have in its place."""
         return self[name] if value is None else self.constant(value, f"`{name}`").ravel().tolist()
 
-    def extents(self, value: Value, what: str) -> list[Extent]:
-        """The elements of a shape, which may be `?` sizes of other tensors."""
-        if (array := self.evaluator.elements(value)) is None:
-            raise NotKnown(what, value)
+    def extents(self, value: Value, what: str) -> list[SizeLike]:
+        """The elements of an integer vector, as sizes, which may be open or depend on the data."""
+        if (array := self.evaluator.elements(value.ssa)) is None:
+            if (
+                kind(value.dtype) == "f"
+                or (value.spec.size or 0) > 2 * MAX_RANK
+                or None in value.shape
+            ):
+                raise NotKnown(what, value)
+            array = self.evaluator.as_sizes(value.ssa, re.sub(r"the |\W", "", what))
         return array.ravel().tolist()
 
-    def sizes(self, value: Value) -> list[Extent]:
+    def extent(self, value: Value, what: str) -> SizeLike:
+        if value.spec.size != 1:
+            raise Error(f"{what} must have one element, but is {value.spec}")
+        return self.extents(value, what)[0]
+
+    def listed(self, value: Value | None, name: str) -> Any:
+        """As `ints`, with sizes."""
+        return self[name] if value is None else self.extents(value, f"`{name}`")
+
+    def sizes(self, value: Value) -> list[SizeLike]:
         return value.sizes
 
 

@@ -13,7 +13,7 @@ from ....dialects.rules.builder import Value
 from ....dialects.rules.inference import attrs_of
 from ..model import read_dtype
 from .common import cast, check_fits, positions, reshape, widen
-from .node import Node, converts, static_size
+from .node import Node, converts
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -56,7 +56,7 @@ def subtract(node: Node, a: Value, b: Value) -> Value:
         is_chained = (powers.operands[0], peak.operands[0]) == (a.ssa, x)
         is_one_axis = attrs.keepdims and len(attrs.axis or ()) == 1
         if is_chained and is_one_axis and peak.properties == total.properties:
-            return ops.nn.log_softmax(Value(x), attrs.axis[0])
+            return ops.nn.log_softmax(Value(x, a.spec), attrs.axis[0])
     return a - b
 
 
@@ -109,7 +109,7 @@ def group_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
     weights = [cast(each, data.dtype) for each in (scale, bias)]
     if node.opset < 21 and scale.shape == (groups,) != x.shape[1:2]:
         # Before opset 21, the channels of a group share their scale and bias.
-        weights = [ops.repeat(each, static_size(x, 1) // groups, 0) for each in weights]
+        weights = [ops.repeat(each, x.size(1) // groups, 0) for each in weights]
     axes = list(range(2, data.ndim))
     y = ops.nn.group_norm(data, weights[0], weights[1], groups, 1, axes, node["epsilon"])
     return cast(y if x.ndim > 2 else ops.squeeze(y, [2]), x.dtype)

@@ -1,15 +1,16 @@
-"""RNN, GRU and LSTM, unrolled over time."""
+"""RNN, GRU and LSTM, as a loop over time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.core.limits import MAX_UNROLLED_STEPS
+from ....dialects.core.sizes import SizeLike
 from ....dialects.rules.builder import Value
 from .activations import ACTIVATIONS
 from .common import along, cut, pick, swap_last_axes
+from .control import scanned
 from .node import Node, converts, static_size
 
 Activation = Callable[[Value], Value]
@@ -85,6 +86,23 @@ _KINDS: dict[str, tuple[Callable[..., list[Value]], int, int, list[str]]] = {
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
+def _advance(
+    step: Callable[..., list[Value]],
+    driven: Value,
+    lengths: Value | None,
+    is_backward: bool,
+    trip: SizeLike,
+    *state: Value,
+) -> list[Value]:
+    """The next state, and then the output."""
+    time = driven.size(0) - 1 - trip if is_backward else trip
+    new = step(pick(driven, 0, time), *state)
+    if lengths is None:
+        return [*new, new[0]]
+    is_running = along(lengths, 0, 2) > time
+    return [ops.where(is_running, a, b) for a, b in (*zip(new, state), (new[0], 0))]
+
+
 @converts(*_KINDS)
 def recurrent(
     node: Node,
@@ -108,8 +126,6 @@ def recurrent(
         return ops.permute_dims(value, [1, 0, 2]) if batch_first else value
 
     x = time_first(x)
-    if not 0 < (steps := static_size(x, 0)) <= MAX_UNROLLED_STEPS:
-        raise Error(f"unrolls 1 to {MAX_UNROLLED_STEPS} steps, but the input has {steps}")
     blank = ops.zeros([len(backward), x.size(1), size], x.dtype)
     initial = [blank if each is None else time_first(each) for each in (hidden, memory)[:states]]
     bias = ops.zeros([len(backward), 2 * gates * size], x.dtype) if bias is None else bias
@@ -127,19 +143,13 @@ def recurrent(
             activations[direction * len(defaults) :],
         )
         driven = x @ swap_last_axes(pick(weight, 0, direction)) + input_bias
-        state = [pick(each, 0, direction) for each in initial]
-        history: list[Any] = [None] * steps
-        for time in reversed(range(steps)) if is_backward else range(steps):
-            new = step(cell, pick(driven, 0, time), *state)
-            history[time] = new[0]
-            if lengths is not None:
-                is_running = along(lengths, 0, 2) > time
-                history[time] = ops.where(is_running, new[0], 0)
-                new = [ops.where(is_running, a, b) for a, b in zip(new, state)]
-            state = new
+        advance = partial(_advance, partial(step, cell), driven, lengths, is_backward)
+        *state, history = scanned(
+            x.size(0), advance, [pick(each, 0, direction) for each in initial]
+        )
         if lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
             state = [ops.where(along(lengths, 0, 2) > 0, each, 0) for each in state]
-        histories.append(ops.stack(history, 0))
+        histories.append(ops.flip(history, 0) if is_backward else history)
         finals.append(state)
     y = ops.stack(histories, 1)
     last = [time_first(ops.stack(list(each), 0)) for each in zip(*finals)]

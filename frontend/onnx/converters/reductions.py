@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 
 from ....dialects import ops, te
-from ....dialects.core.errors import Error
+from ....dialects.core.sizes import is_proven, minimum, require
 from ....dialects.core.types import kind, normalize_axes, normalize_axis
+from ....dialects.ops.positions import reduced
 from ....dialects.rules.builder import Value
 from .common import cast, cut, widen
-from .node import Node, converts, static_size
+from .node import Node, converts
 
 Reduce = Callable[[Value, list[int], bool], Value]
 
@@ -23,11 +24,11 @@ def _in_floats(reduce: Reduce) -> Reduce:
 
 def _extreme(largest: bool) -> Reduce:
     def run(x: Value, axes: list[int], keep: bool) -> Value:
-        if all(x.shape[axis] != 0 for axis in axes):
-            return (ops.max if largest else ops.min)(x, axes, keep)
         identity = te.min_value(x.dtype) if largest else te.max_value(x.dtype)
-        return ops.full_like(
-            ops.sum(ops.zeros_like(x, "int32"), axes, keep), identity.value, x.dtype
+        return ops.cond(
+            minimum(1, *(x.size(axis) > 0 for axis in axes)),
+            lambda: (ops.max if largest else ops.min)(x, axes, keep),
+            lambda: ops.full(reduced(x.sizes, axes, keep, 1), identity.value, x.dtype),
         )
 
     return run
@@ -68,7 +69,7 @@ def arg_extreme(node: Node, x: Value) -> Value:
     find = ops.argmax if node.op_type == "ArgMax" else ops.argmin
     axis, keep = node["axis"], bool(node["keepdims"])
     if node["select_last_index"]:
-        return static_size(x, axis) - 1 - find(ops.flip(x, axis), axis, keep)
+        return ops.subtract(x.size(axis) - 1, find(ops.flip(x, axis), axis, keep))
     return find(x, axis, keep)
 
 
@@ -84,10 +85,9 @@ def cumulative(node: Node, x: Value, axis: Value) -> Value:
 @converts("TopK")
 def top_k(node: Node, x: Value, k: Value | None = None) -> tuple[Value, ...]:
     node.ignore("sorted")  # A sorted result serves both ways.
-    count, axis = node["k"] if k is None else node.scalar(k, "`K`"), node["axis"]
-    if not 0 <= count <= static_size(x, axis):
-        raise Error(f"cannot take {count} elements from axis {axis} of {x.spec}")
-    largest = bool(node.get("largest", 1))
-    if count == 0:  # which `ops.topk` takes to mean all
-        return (nothing := cut(x, axis, 0, 0)), ops.zeros_like(nothing, "int64")
-    return tuple(ops.topk(x, count, axis, "both", largest, "int64"))
+    count, axis = node["k"] if k is None else node.extent(k, "`K`"), node["axis"]
+    fits = (count >= 0) & (count <= x.size(axis))
+    require(fits, f"cannot take {count} elements from axis {axis} of {x.spec}")
+    # `ops.topk` takes 0 to mean all.
+    both = ops.topk(x, count, axis, "both", bool(node.get("largest", 1)), "int64")
+    return tuple(each if is_proven(count > 0) else cut(each, axis, 0, count) for each in both)

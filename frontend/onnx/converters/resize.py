@@ -3,22 +3,24 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RESIZED_AXIS
-from ....dialects.core.types import Array, kind, normalize_axes
-from ....dialects.rules.builder import Size, Value
-from .common import cast, cubic_weight, weighted, widen
-from .node import Node, converts, static_size
+from ....dialects.core.sizes import SizeLike, equal, left_over, maximum, require, symbols_of
+from ....dialects.core.types import kind, normalize_axes
+from ....dialects.rules.builder import Operand, Size, Value, as_value
+from .common import along, cast, count_up, cubic_weight, pick, reshape, weighted, widen
+from .node import Node, converts
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round_prefer_floor": lambda at: ops.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: ops.floor(at + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
 }
 _TRANSFORMS = (
     "asymmetric",
@@ -31,37 +33,55 @@ _TRANSFORMS = (
 )
 
 
+def _real(number: Operand) -> Value:
+    """Positions are computed in float64, by ops. Those of known sizes fold into constants."""
+    return cast(as_value(number, "float64"), "float64")
+
+
 @dataclass
 class Stretch:
     """What becomes of one axis."""
 
     axis: int
-    old: int
-    new: int
-    scale: float
-    region: tuple[float, float] = (0.0, 1.0)
+    old: SizeLike
+    new: SizeLike
+    scale: Value
+    region: tuple[Value, Value] | None = None
 
-    def sources(self, transform: str) -> Array:
+    @staticmethod
+    def exact(axis: int, old: SizeLike, new: SizeLike) -> "Stretch":
+        return Stretch(axis, old, new, _real(1 if new == old else _real(new) / maximum(old, 1)))
+
+    def sources(self, transform: str) -> Value:
         """Where in the input each index of the result lies."""
-        index, last = np.arange(self.new, dtype=np.float64), self.old - 1
+        index, last, gaps = _real(count_up(self.new)), self.old - 1, maximum(self.new - 1, 1)
         centred = (index + 0.5) / self.scale
         match transform:
             case "asymmetric":
                 return index / self.scale
             case "align_corners":
-                return index * last / max(self.new - 1, 1)
+                return index * last / gaps
             case "tf_crop_and_resize":
-                start, end = self.region
-                share = index / (self.new - 1) if self.new > 1 else index + 0.5
-                return (start + share * (end - start)) * last
+                start, end = self.region or (0, 1)
+                return (start + (index / gaps + _real(self.new < 2) / 2) * (end - start)) * last
             case "tf_half_pixel_for_nn":
                 return centred
             case "half_pixel_symmetric":
-                return (self.old - self.new / self.scale) / 2 + centred - 0.5
-            case "pytorch_half_pixel" if self.new == 1:
-                return index
+                return (_real(self.old) - _real(self.new) / self.scale) / 2 + centred - 0.5
+            case "pytorch_half_pixel":
+                return (centred - 0.5) * _real(self.new > 1)
             case _:
                 return centred - 0.5
+
+
+def _scaled(node: Node, old: SizeLike, scale: Value) -> SizeLike:
+    known = node.known(scale)
+    if known is not None and isinstance(old, Size) and 0 < known < math.inf:
+        above, below = float(known).as_integer_ratio()
+        if above <= 64 and below <= 64:
+            return old * above // below
+    # Runtimes multiply in float32, where 0.7 * 10 is 7.
+    return node.extent(cast(cast(scale, "float32") * old, "int64"), "size")
 
 
 def _stretches(
@@ -71,92 +91,106 @@ def _stretches(
     scales, sizes = (None if v is None or v.spec.size == 0 else v for v in (scales, sizes))
     policy = node.choose(
         "keep_aspect_ratio_policy",
-        {"stretch": None, "not_larger": min, "not_smaller": max},
+        {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum},
         "stretch",
     )
-    given = node.ints(scales, "scales") if sizes is None else node.extents(sizes, "`sizes`")
-    if given is None or len(given) != len(axes) or (scales is not None and sizes is not None):
+    if scales is None and sizes is None and node["scales"] is not None:
+        scales = as_value(node["scales"], "float32")
+    given = [each for each in (scales, sizes) if each is not None]
+    if [each.shape for each in given] != [(len(axes),)]:
         raise Error(
             f"needs either `scales` or `sizes`, with one number for each of {len(axes)} axes"
         )
-    stretches: list[Stretch] = []
-    for axis, amount in zip(axes, given):
-        is_kept = amount == (1 if sizes is None else node.sizes(x)[axis])
-        if is_kept and x.shape[axis] is None and policy is None and roi is None:
-            continue
-        if isinstance(amount, Size):
-            raise Error(f"needs the new size of axis {axis}: give `shapes`")
-        old = static_size(x, axis)
-        # Runtimes multiply in float32, where 0.7 * 10 is 7.
-        new = amount if sizes is not None else int(np.float32(amount) * np.float32(old))
-        if not 0 <= new <= MAX_RESIZED_AXIS or (new and not old):
-            raise Error(f"cannot resize axis {axis} from {old} to {new}")
-        stretches.append(Stretch(axis, old, new, amount if sizes is None else new / max(old, 1)))
+    olds = [x.size(axis) for axis in axes]
+    if sizes is None:
+        factors = [_real(pick(given[0], 0, position)) for position in range(len(axes))]
+        stretches = [Stretch(a, n, _scaled(node, n, k), k) for a, n, k in zip(axes, olds, factors)]
+    else:
+        stretches = list(map(Stretch.exact, axes, olds, node.extents(sizes, "`sizes`")))
+    for each in stretches:
+        is_short = isinstance(each.new, Size) or each.new <= MAX_RESIZED_AXIS
+        fits = (each.new >= 0) & (equal(each.new, 0) | (each.old > 0) | int(each.new == each.old))
+        require(is_short & fits, f"cannot resize axis {each.axis} from {each.old} to {each.new}")
     if policy is not None and sizes is not None:
-        scale = policy(each.scale for each in stretches)
-        stretches = [Stretch(s.axis, s.old, int(scale * s.old + 0.5), scale) for s in stretches]
-    if roi is not None:
-        bounds = node.ints(roi, "roi")
-        for each, start, end in zip(stretches, bounds, bounds[len(axes) :]):
-            each.region = start, end
-    return [s for s in stretches if (s.new, s.scale, s.region) != (s.old, 1, (0, 1))]
+        scale: Value = reduce(policy, (each.scale for each in stretches))
+        news = (node.extent(cast(scale * old + 0.5, "int64"), "size") for old in olds)
+        stretches = [Stretch(axis, old, new, scale) for axis, old, new in zip(axes, olds, news)]
+    if roi is not None and roi.spec.size != 0:
+        for position, each in enumerate(stretches):
+            start, end = (_real(pick(roi, 0, position + side * len(axes))) for side in (0, 1))
+            each.region = None if (node.known(start), node.known(end)) == (0, 1) else (start, end)
+    return [s for s in stretches if s.new != s.old or node.known(s.scale) != 1 or s.region]
 
 
-def _taps(node: Node, stretch: Stretch, at: Array, mode: str) -> tuple[Array, Array]:
+def _taps(node: Node, stretch: Stretch, at: Value, mode: str) -> tuple[Value, Value]:
     """The indices that each result (column) is made of, and their weights."""
-    squeeze = min(stretch.scale, 1) if node["antialias"] and stretch.new else 1
-    reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
-    indices = np.arange(1 - reach, reach + 1)[:, None] + np.floor(at).astype(np.int64)
-    distance = np.abs(indices - at) * squeeze
+    is_smoothed = node["antialias"] and stretch.new != 0
+    squeeze = ops.minimum(stretch.scale, 1) if is_smoothed else _real(1)
+    radius = ops.ceil((1 if mode == "linear" else 2) / squeeze)
+    reach = maximum(node.extent(cast(radius, "int64"), "reach"), 1)
+    indices = ops.expand_dims(ops.arange(1 - reach, reach + 1), [1]) + cast(ops.floor(at), "int64")
+    distance = abs(_real(indices) - at) * squeeze
     if mode == "linear":
-        weights = np.maximum(1 - distance, 0)
+        weights = ops.maximum(1 - distance, 0)
     else:
         near, far = cubic_weight(distance, node["cubic_coeff_a"])
-        weights = np.select([distance <= 1, distance < 2], [near, far])
+        weights = ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
     if node["exclude_outside"]:
-        weights = weights * ((indices >= 0) & (indices < stretch.old))
-    total = weights.sum(0)
-    return indices.clip(0, stretch.old - 1), weights / np.where(total == 0, 1, total)
+        weights = ops.where((indices >= 0) & (indices < stretch.old), weights, 0)
+    total = ops.sum(weights, [0])
+    return _inside(indices, stretch), weights / ops.where(total == 0, 1, total)
 
 
-def _nearest(node: Node, stretch: Stretch, at: Array) -> Array:
-    if node.opset < 11:
-        rounding = np.floor if stretch.scale >= 1 else np.ceil
-    else:
-        rounding = node.choose("nearest_mode", _ROUNDINGS)
+def _inside(indices: Value, stretch: Stretch) -> Value:
+    return ops.maximum(ops.minimum(indices, stretch.old - 1), 0)
+
+
+def _nearest(node: Node, stretch: Stretch, at: Value) -> Value:
     # A tie must not be decided by the rounding of a scale such as 1/3.
-    ties = np.round(at * 2) / 2
-    at = np.where(np.abs(at - ties) <= 1e-7 * np.maximum(np.abs(at), 1), ties, at)
-    return rounding(at).astype(np.int64).clip(0, stretch.old - 1)
+    ties = ops.round(at * 2) / 2
+    at = ops.where(abs(at - ties) <= 1e-7 * ops.maximum(abs(at), 1), ties, at)
+    if node.opset < 11:
+        rounded = ops.where(stretch.scale >= 1, ops.floor(at), ops.ceil(at))
+    else:
+        rounded = node.choose("nearest_mode", _ROUNDINGS)(at)
+    return _inside(cast(rounded, "int64"), stretch)
+
+
+def _is_same(node: Node, a: Value, b: Value) -> bool:
+    one, other = node.known(a), node.known(b)
+    return one is not None and other is not None and np.array_equal(one, other)
+
+
+def _repeats(node: Node, stretch: Stretch, transform: str) -> int | None:
+    """How often a nearest resize gives each element, if that is all that it does."""
+    if isinstance(times := left_over(stretch.new, stretch.old), Size) or not times:
+        return None
+    if times * stretch.old != stretch.new or stretch.region:
+        return None
+    if isinstance(stretch.old, Size):  # Only these two transforms depend on the size.
+        if transform in ("align_corners", "tf_crop_and_resize"):
+            return None
+        stretch = Stretch.exact(stretch.axis, 3, 3 * times)
+    picked = _nearest(node, stretch, stretch.sources(transform))
+    return times if _is_same(node, picked, count_up(stretch.new) // times) else None
 
 
 def _as_image_op(
     node: Node, x: Value, stretches: list[Stretch], mode: str, transform: str
 ) -> Value | None:
     """The resize as one op, which layout planning sees through, if one does just the same."""
-    axes = {each.axis for each in stretches}
-    is_plain = x.ndim == 4 and kind(x.dtype) == "f" and transform != "tf_crop_and_resize"
-    if (
-        not is_plain
-        or not axes <= {2, 3}
-        or None in x.shape[2:]
-        or not all(s.new for s in stretches)
-    ):
-        return None
     new = {each.axis: each.new for each in stretches}
-    size = [new.get(axis, static_size(x, axis)) for axis in (2, 3)]
-    if mode == "nearest" and all(
-        s.new % s.old == 0
-        and np.array_equal(
-            _nearest(node, s, s.sources(transform)), np.arange(s.new) * s.old // s.new
-        )
-        for s in stretches
-    ):
+    is_plain = x.ndim == 4 and kind(x.dtype) == "f" and transform != "tf_crop_and_resize"
+    if not is_plain or not new.keys() <= {2, 3} or None in x.shape[2:] or 0 in new.values():
+        return None
+    if symbols_of(size := [new.get(axis, x.size(axis)) for axis in (2, 3)]):
+        return None
+    if mode == "nearest" and all(_repeats(node, each, transform) for each in stretches):
         return ops.image.resize2d(x, size, None, "NCHW", "nearest_neighbor", "asymmetric", "floor")
     if mode == "linear" and not node["antialias"]:
         for known in ("half_pixel", "align_corners", "asymmetric"):
-            exact = [Stretch(s.axis, s.old, s.new, s.new / s.old).sources(known) for s in stretches]
-            if all(np.array_equal(a, s.sources(transform)) for a, s in zip(exact, stretches)):
+            exact = (Stretch.exact(s.axis, s.old, s.new).sources(known) for s in stretches)
+            if all(_is_same(node, a, s.sources(transform)) for a, s in zip(exact, stretches)):
                 return ops.image.resize2d(x, size, None, "NCHW", "linear", known)
     return None
 
@@ -176,16 +210,18 @@ def resize(node: Node, x: Value, *rest: Value | None) -> Value:
         return y
     if mode != "nearest" and kind(x.dtype) != "f":
         raise Error(f"runtimes round a {mode} resize of {x.dtype} differently, so it is refused")
-    y, is_outside = x if mode == "nearest" else widen(x), np.zeros([1] * x.ndim, bool)
+    y, is_outside = x if mode == "nearest" else widen(x), as_value(False)
     for stretch in stretches:
         at, axis = stretch.sources(transform), stretch.axis
-        shape = [stretch.new if each == axis else 1 for each in range(x.ndim)]
         if is_crop:
-            is_outside = is_outside | ((at < -1e-9) | (at > stretch.old - 1 + 1e-9)).reshape(shape)
-        if mode == "nearest":
-            y = ops.take(y, _nearest(node, stretch, at), axis)
-        else:
+            is_outside |= along((at < -1e-9) | (at > _real(stretch.old - 1) + 1e-9), axis, x.ndim)
+        if mode != "nearest":
             indices, weights = _taps(node, stretch, at, mode)
-            weights = weights.reshape(len(weights), *shape[axis:]).astype(y.dtype)
+            weights = reshape(cast(weights, y.dtype), weights.sizes + [1] * (x.ndim - 1 - axis))
             y = ops.sum(weighted(ops.take(y, indices, axis), weights), [axis])
-    return cast(ops.where(is_outside, outside, y) if is_outside.any() else y, x.dtype)
+        elif times := _repeats(node, stretch, transform):
+            y = ops.repeat(y, times, axis)
+        else:
+            y = ops.take(y, _nearest(node, stretch, at), axis)
+    is_inside = (known := node.known(is_outside)) is not None and not known.any()
+    return cast(y if is_inside else ops.where(is_outside, outside, y), x.dtype)

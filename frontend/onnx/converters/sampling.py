@@ -10,10 +10,11 @@ import numpy as np
 from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RESIZED_AXIS
+from ....dialects.core.sizes import maximum
 from ....dialects.core.types import TensorSpec
-from ....dialects.rules.builder import Value, as_value
-from .common import along, cast, cubic_weight, pick, reshape, weighted, widen
-from .node import Node, converts, static_shape
+from ....dialects.rules.builder import Operand, Value, as_value
+from .common import along, cast, cubic_weight, pick, positions, reshape, weighted, widen
+from .node import Node, converts, static_shape, static_size
 from .windows import KernelGeometry, add_bias
 
 Tap = tuple[Value, Value]
@@ -39,7 +40,7 @@ def _taps(at: Value, mode: str) -> list[Tap]:
 
 def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     """Reads (N, C, *sizes) at taps of shape (N, P), giving (N, C, P). Outside it, all is 0."""
-    sizes, (batch, channels) = static_shape(image, 2), (image.size(0), image.size(1))
+    sizes, (batch, channels) = image.sizes[2:], (image.size(0), image.size(1))
     flat = reshape(image, [batch, channels, math.prod(sizes)])
     terms: list[Value] = []
     for corner in product(*taps):
@@ -61,29 +62,31 @@ def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     return reduce(ops.add, terms)
 
 
-def _reflect(at: Value, low: float, high: float) -> Value:
-    if low == high:
-        return ops.zeros_like(at)
+def _clip(at: Value, last: Operand) -> Value:
+    return ops.minimum(ops.maximum(at, 0), last)
+
+
+def _reflect(at: Value, low: float, high: Value) -> Value:
     span = high - low
-    return high - abs((at - low) % (2 * span) - span)
+    return ops.where(span == 0, 0, high - abs((at - low) % (2 * span) - span))
 
 
 @converts("GridSample")
 def grid_sample(node: Node, x: Value, grid: Value) -> Value:
     mode, aligned = node.choose("mode", _MODES), node["align_corners"]
     padding = node.one_of("padding_mode", "zeros", "border", "reflection")
-    image, (*counts, rank) = widen(x), static_shape(grid, 1)
+    image, counts, rank = widen(x), grid.sizes[1:-1], static_size(grid, -1)
     if not rank == len(counts) == x.ndim - 2 or rank > 3:
         raise Error(f"a grid of {grid.spec} does not suit {x.spec}, or has over 3 spatial axes")
     points = reshape(cast(grid, image.dtype), [grid.size(0), math.prod(counts), rank])
 
-    def fold(at: Value, size: int) -> Value:
+    def fold(at: Value, size: Value) -> Value:
         if padding == "reflection":
             at = _reflect(at, *((0, size - 1) if aligned else (-0.5, size - 0.5)))
-        return at if padding == "zeros" else ops.clip(at, 0, size - 1)
+        return at if padding == "zeros" else _clip(at, size - 1)
 
     taps: list[list[Tap]] = []
-    for axis, size in enumerate(static_shape(x, 2)):
+    for axis, size in enumerate(as_value(each, image.dtype) for each in x.sizes[2:]):
         unit = pick(points, 2, rank - 1 - axis) + 1
         at = unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2
         if mode == "cubic":
@@ -152,23 +155,37 @@ def roi_align(node: Node, x: Value, boxes: Value, batch_indices: Value) -> Value
         {"half_pixel": 0.5, "output_half_pixel": 0},
         "output_half_pixel",
     )
-    if (samples := node["sampling_ratio"]) < 1:
-        raise Error("needs a positive `sampling_ratio`: with 0, the data decides the samples taken")
-    corners = widen(boxes) * node["spatial_scale"] - shift
-    bins = [node["output_height"], node["output_width"]]
-    # The samples of a box, as (row of bins, column of bins, row in the bin, column in the bin).
-    places = np.indices([*bins, samples, samples]).reshape(2, 2, -1)
+    corners, (batch, channels, *sizes) = widen(boxes) * node["spatial_scale"] - shift, x.sizes
+    # The axes of the samples are the box, the bin's row and column, and those within the bin.
     taps: list[list[Tap]] = []
-    for axis, (size, count) in enumerate(zip(static_shape(x, 2), bins, strict=True)):
-        start, end = (along(pick(corners, 1, each - axis), 0, 2) for each in (1, 3))
-        extent = end - start if shift else ops.maximum(end - start, 1)
-        bin_index, within = places[:, axis].astype(corners.dtype)
-        width = extent / count
-        at = start + width * bin_index + width * (within + 0.5) / samples
+    counts: list[Operand] = []
+    for axis, (size, bins) in enumerate(zip(sizes, (node["output_height"], node["output_width"]))):
+        start, end = (along(pick(corners, 1, each - axis), 0, 5) for each in (1, 3))
+        width = (end - start if shift else ops.maximum(end - start, 1)) / bins
+        if (most := node["sampling_ratio"]) > 0:
+            samples = as_value(most, width.dtype)
+        else:  # Each box has its own number. All take the most, and weigh the surplus with 0.
+            samples = ops.maximum(ops.ceil(width), 0)
+            longest = ops.max(ops.nn.pad(cast(ops.flatten(samples), "int64"), [0, 1]))
+            most = maximum(node.extent(longest, "samples"), 0)
+        counts.append(ops.maximum(samples, 1))
+        bin, within = (
+            cast(positions(n, a + axis, 5), width.dtype) for n, a in ((bins, 1), (most, 3))
+        )
+        at = start + width * bin + width * (within + 0.5) / counts[-1]
         # A sample up to one pixel outside reads the edge. One further out counts as zero.
-        is_near = (at >= -1) & (at <= size)
-        near = _taps(ops.clip(at, 0, size - 1), "linear")
-        taps.append([(index, ops.where(is_near, weight, 0)) for index, weight in near])
-    seen = _sample(ops.take(widen(x), batch_indices, 0), taps)
-    y = ops.mean(reshape(seen, [seen.size(0), seen.size(1), *bins, samples**2]), [4])
-    return cast(y, x.dtype)
+        counts_in = (at >= -1) & (at <= size) & (within < samples)
+        near = _taps(_clip(at, size - 1), "linear")
+        taps.append(
+            [(cast(_clip(i, size - 1), "int64"), ops.where(counts_in, w, 0)) for i, w in near]
+        )
+    pixels = reshape(ops.permute_dims(widen(x), [0, 2, 3, 1]), [batch * math.prod(sizes), channels])
+    top = along(cast(batch_indices, "int64"), 0, 5) * sizes[0]
+    terms = (
+        weighted(ops.take(pixels, (top + row) * sizes[1] + column, 0), ops.expand_dims(a * b, [5]))
+        for (row, a), (column, b) in product(*taps)
+    )
+    total = ops.sum(reduce(ops.add, terms), [3, 4], True) / ops.expand_dims(
+        ops.multiply(*counts), [5]
+    )
+    return cast(ops.permute_dims(ops.squeeze(total, [3, 4]), [0, 3, 1, 2]), x.dtype)

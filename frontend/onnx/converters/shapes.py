@@ -1,16 +1,26 @@
 """Ops that read shapes, or move elements without looking at them."""
 
 import math
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from typing import Any
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
-from ....dialects.core.sizes import left_over, minimum
-from ....dialects.core.types import normalize_axes, normalize_axis
+from ....dialects.core.sizes import (
+    SizeLike,
+    equal,
+    is_proven,
+    left_over,
+    maximum,
+    minimum,
+    require,
+    select,
+    symbols_of,
+)
+from ....dialects.core.types import broadcast_shapes, normalize_axes, normalize_axis
 from ....dialects.rules.builder import Size, Value, as_value
-from ..partial import Extent
-from .common import as_scalar, count_up, cut, join, reshape
-from .node import Node, converts, static_shape, static_size
+from .common import as_scalar, cut, join, reshape
+from .node import Node, converts, static_shape
 
 
 @converts("Shape")
@@ -29,20 +39,33 @@ def reshape_to(node: Node, x: Value, shape: Value) -> Value:
     if not node["allowzero"]:
         if 0 in new[x.ndim :]:
             raise Error(f"the shape {new} copies an axis that {x.spec} does not have")
-        new = [old[axis] if size == 0 else size for axis, size in enumerate(new)]
-    if new.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in new):
-        raise Error(f"a shape may hold one -1 and no other negative size, but is {new}")
-    if -1 in new:
-        others: list[Extent] = []
-        for size in new:
-            if isinstance(size, Size) and size in old:
-                old.remove(size)
-            elif size != -1:
-                others.append(size)
-        if 0 in others:
+        new = [_or_copied(new, axis, old) for axis in range(len(new))]
+    left = [equal(size, -1) for size in new]
+    problem = f"a shape may hold one -1 and no other negative size, but is {new}"
+    require(minimum(sum(left) <= 1, *(size >= -1 for size in new)), problem)
+    if any(each != 0 for each in left):
+        taken = [select(is_left, 1, size) for is_left, size in zip(left, new)]
+        if 0 in taken and 1 in left:
             raise Error(f"the -1 in {new} could be any size")
-        new[new.index(-1)] = left_over(math.prod(old), math.prod(others))
+        rest = left_over(math.prod(old), math.prod(taken))
+        new = [select(is_left, rest, size) for is_left, size in zip(left, new)]
     return reshape(x, new)
+
+
+def _or_copied(new: list[SizeLike], axis: int, old: list[SizeLike]) -> SizeLike:
+    """A 0 stands for the input's size at that position."""
+    size = new[axis]
+    if axis >= len(old) or size == old[axis]:
+        return size
+    if not isinstance(size, Size) or not is_proven(size >= 0):
+        return select(equal(size, 0), old[axis], size)
+    # A size that comes from other sizes means itself. Where it is 0, a copy in its place mostly
+    # makes a shape that cannot fit. Keeping it simple lets the sizes after it cancel.
+    others = [each for at, each in enumerate(new) if at != axis]
+    could_fit = maximum(0, *(each < 1 for each in others if each != size))
+    problem = f"in the shape {new}, a size of 0 on axis {axis} would copy the input's {old[axis]}"
+    require((size > 0) | equal(old[axis], 0) | (1 - could_fit), problem)
+    return size
 
 
 @converts("Flatten")
@@ -83,21 +106,23 @@ def split(node: Node, x: Value, lengths: Value | None = None) -> tuple[Value, ..
     axis, count = node["axis"], len(node.wanted)
     if node.get("num_outputs", count) != count:
         raise Error(f"`num_outputs` is {node['num_outputs']}, but there are {count} outputs")
-    if not (sizes := node.ints(lengths, "split")):
-        total = static_size(x, axis)
-        if total % count and node.opset < 18:
-            raise Error(f"a size of {total} does not split into {count} equal parts")
-        chunk = -(-total // count)
-        sizes = [min(chunk, max(0, total - chunk * part)) for part in range(count)]
+    if not (sizes := node.listed(lengths, "split")):
+        total = x.size(axis)
+        if node.opset < 18:
+            problem = f"a size of {total} does not split into {count} equal parts"
+            require(equal(total % count, 0), problem)
+        return ops.split(x, count, axis)
     if len(sizes) != count:
         raise Error(f"`split` is {sizes}, but there are {count} outputs")
     return tuple(split_into(x, sizes, axis))
 
 
-def split_into(x: Value, sizes: list[int], axis: int) -> list[Value]:
+def split_into(x: Value, sizes: list[Any], axis: int) -> list[Value]:
     axis = normalize_axis(axis, x.ndim)
-    if min(sizes, default=0) < 0 or x.shape[axis] not in (sum(sizes), None):
-        raise Error(f"axis {axis} of {x.spec} does not split into {sizes}")
+    fits = minimum(equal(x.size(axis), sum(sizes)), *(size >= 0 for size in sizes))
+    require(fits, f"axis {axis} of {x.spec} does not split into {sizes}")
+    if symbols_of([*sizes, x.size(axis)]):
+        return [cut(x, axis, *ends) for ends in pairwise(accumulate(sizes, initial=0))]
     if len(sizes) < 2:
         return [x] * len(sizes)
     return list(ops.split(x, list(accumulate(sizes[:-1])), axis))
@@ -112,30 +137,23 @@ def slice_(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    begin = node.ints(starts, "starts")
-    end = node["ends"] if ends is None else node.extents(ends, "`ends`")
+    begin, end = node.listed(starts, "starts"), node.listed(ends, "ends")
     chosen = normalize_axes(node.ints(axes, "axes") or range(len(begin)), x.ndim)
-    strides = node.ints(steps, "steps") or [1] * len(begin)
+    strides = node.listed(steps, "steps") or [1] * len(begin)
     if not len(begin) == len(end) == len(chosen) == len(strides) or 0 in strides:
         raise Error("needs one start, one end and one step other than 0 for each axis")
-    slices: list[tuple[int, int, int, int]] = []
+    slices: list[tuple[int, Any, Any, Any]] = []
     for axis, start, stop, step in zip(chosen, begin, end, strides):
-        size = x.shape[axis]
-        if isinstance(stop, Size):
-            if (start, step) != (0, 1):
-                raise Error("a slice up to a `?` size must start at 0 with step 1: give `shapes`")
-            x = ops.take(x, count_up(minimum(stop, x.size(axis))), axis)
-        elif size is None and step > 0:
+        size: Any = x.size(axis)
+        # Unlike Python, ONNX starts a backward slice at 0 if it is asked to start before it.
+        start = select((step < 0) & (start < -1), maximum(start, -size), start)
+        if symbols_of([size, start, stop, step]):
             slices.append((axis, start, stop, step))
-        else:
-            size = static_size(x, axis)
-            # Unlike Python, ONNX starts a backward slice at 0 if it is asked to start before it.
-            taken = range(size)[max(start, -size) : stop : step]
-            if not taken:
-                slices.append((axis, 0, 0, 1))
-            elif taken != range(size):
-                stop = taken[-1] + 1 if step > 0 else taken[-1] - 1 - size
-                slices.append((axis, taken[0], stop, step))
+        elif not (taken := range(size)[start:stop:step]):
+            slices.append((axis, 0, 0, 1))
+        elif taken != range(size):
+            stop = taken[-1] + 1 if step > 0 else taken[-1] - 1 - size
+            slices.append((axis, taken[0], stop, step))
     if not slices:
         return x
     chosen, begin, end, strides = zip(*slices)
@@ -145,18 +163,14 @@ def slice_(
 @converts("Expand")
 def expand(node: Node, x: Value, shape: Value) -> Value:
     old, new = node.sizes(x), node.extents(shape, "the shape")
-    rank = max(len(old), len(new))
-    pairs = list(zip([1] * (rank - len(old)) + old, [1] * (rank - len(new)) + new))
-    if any(isinstance(a, Size) and isinstance(b, Size) and a != b for a, b in pairs):
-        # Either may turn out to be 1, so the choice is left to an op that broadcasts.
-        return ops.where(ops.ones(new, "bool"), x, x)
-    sizes = [a if b == 1 or (isinstance(b, Size) and a != 1) else b for a, b in pairs]
+    require(minimum(1, *(size >= 0 for size in new)), f"a size must not be negative: {new}")
+    sizes = list(broadcast_shapes(old, [maximum(size, 0) for size in new]))
     return x if sizes == old else ops.broadcast_to(x, sizes)
 
 
 @converts("Tile")
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    if len(counts := node.ints(repeats, "repeats")) != x.ndim:
+    if len(counts := node.listed(repeats, "repeats")) != x.ndim:
         raise Error(f"`repeats` is {counts}, but the input has rank {x.ndim}")
     return ops.tile(x, counts)
 
@@ -170,21 +184,20 @@ def pad(
     axes: Value | None = None,
 ) -> Value:
     mode = node.one_of("mode", "constant", "edge", "reflect", "wrap")
-    amounts, chosen = node.ints(pads, "pads"), normalize_axes(node.ints(axes, "axes"), x.ndim)
+    amounts, chosen = node.listed(pads, "pads"), normalize_axes(node.ints(axes, "axes"), x.ndim)
     if len(amounts) != 2 * len(chosen):
         raise Error(f"`pads` needs {2 * len(chosen)} numbers, but is {amounts}")
     fill = as_value(node.get("value", 0), x.dtype) if fill is None else as_scalar(fill)
-    widths = [0] * 2 * x.ndim
+    widths: list[SizeLike] = [0] * 2 * x.ndim
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
-        if min(before, after) < 0:
-            size = static_size(x, axis)
-            if (total := before + size + after) < 0:
-                raise Error(f"`pads` removes more than the {size} elements of axis {axis}")
-            x = cut(x, axis, max(-before, 0), max(size + min(after, 0), 0))
-            before = min(max(before, 0), total)
-            after = total - before - static_size(x, axis)
+        if not is_proven((before >= 0) & (after >= 0)):
+            total = before + (size := x.size(axis)) + after
+            require(total >= 0, f"`pads` removes more than the {size} elements of axis {axis}")
+            x = cut(x, axis, maximum(-before, 0), maximum(size + minimum(after, 0), 0))
+            before = minimum(maximum(before, 0), total)
+            after = total - before - x.size(axis)
         widths[2 * axis : 2 * axis + 2] = before, after
-    if not any(widths):
+    if all(width == 0 for width in widths):
         return x
     if mode != "constant":
         return ops.nn.pad(x, widths, {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
@@ -195,7 +208,7 @@ def pad(
 
 @converts("DepthToSpace")
 def depth_to_space(node: Node, x: Value) -> Value:
-    block, (channels, height, width) = node["blocksize"], static_shape(x, 1)
+    block, (channels, height, width) = node["blocksize"], x.sizes[1:]
     depth, batch = channels // block**2, x.size(0)
     split, order = node.choose(
         "mode",
@@ -211,7 +224,7 @@ def depth_to_space(node: Node, x: Value) -> Value:
 
 @converts("SpaceToDepth")
 def space_to_depth(node: Node, x: Value) -> Value:
-    block, (channels, height, width) = node["blocksize"], static_shape(x, 1)
+    block, (channels, height, width) = node["blocksize"], x.sizes[1:]
     batch, rows, columns = x.size(0), height // block, width // block
     order = node.choose("mode", {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]}, "DCR")
     moved = ops.permute_dims(reshape(x, [batch, channels, rows, block, columns, block]), order)

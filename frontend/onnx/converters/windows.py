@@ -9,6 +9,7 @@ import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
+from ....dialects.core.sizes import maximum, symbols_of
 from ....dialects.core.types import Array
 from ....dialects.rules.builder import Value
 from .common import along, cast, check_fits, cut, positions, reshape, widen
@@ -40,24 +41,27 @@ class KernelGeometry:
         return cls(list(kernel), strides, dilations, pads)
 
     @classmethod
-    def over(cls, node: Node, x: Value, kernel: Sequence[int]) -> "KernelGeometry":
+    def over(
+        cls, node: Node, x: Value, kernel: Sequence[int], may_be_open: bool = False
+    ) -> "KernelGeometry":
         """The window of a convolution or pool, with `auto_pad` worked out."""
         window = cls.read(node, kernel)
         if x.ndim != len(kernel) + 2:
             raise Error(f"a kernel of shape {list(kernel)} does not suit {x.spec}")
         if _auto_pad(node).startswith("SAME"):
+            size = Value.size if may_be_open else static_size
             totals = [
-                span - 1 - (0 if stride == 1 else (static_size(x, axis) - 1) % stride)
+                span - 1 - (0 if stride == 1 else (size(x, axis) - 1) % stride)
                 for axis, (span, stride) in enumerate(zip(window.spans, window.strides), 2)
             ]
-            window.share([max(total, 0) for total in totals], _auto_pad(node) == "SAME_UPPER")
+            window.share([maximum(total, 0) for total in totals], _auto_pad(node) == "SAME_UPPER")
         return window
 
     @property
     def spans(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations)]
 
-    def share(self, totals: Sequence[int], more_after: bool) -> None:
+    def share(self, totals: Sequence[Any], more_after: bool) -> None:
         halves, rests = [each // 2 for each in totals], [each - each // 2 for each in totals]
         self.pads = halves + rests if more_after else rests + halves
 
@@ -102,7 +106,11 @@ def add_bias(y: Value, bias: Value | None) -> Value:
 
 @converts("Conv")
 def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    window = KernelGeometry.over(node, x, static_shape(weight, 2))
+    window = KernelGeometry.over(node, x, static_shape(weight, 2), may_be_open=True)
+    if symbols_of(window.pads):
+        pairs = zip(window.pads, window.pads[len(window.kernel) :])
+        x = ops.nn.pad(x, [0] * 4 + [amount for pair in pairs for amount in pair])
+        window.pads = [0] * len(window.pads)
     y = window.op("conv{}")(x, weight, window.strides, window.pads, window.dilations, node["group"])
     return add_bias(y, bias)
 
@@ -126,7 +134,7 @@ def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = Non
     y = build(x, weight, window.strides, [0] * 2 * rank, [0] * rank, window.dilations, groups)
     y = ops.nn.pad(y, [0] * 4 + [amount for more in extra for amount in (0, more)])
     for axis, (before, after) in enumerate(zip(window.pads, window.pads[rank:]), 2):
-        y = cut(y, axis, before, static_size(y, axis) - after)
+        y = cut(y, axis, before, y.size(axis) - after)
     return add_bias(y, bias)
 
 

@@ -1,16 +1,33 @@
 """Emits a tile's loads and stores: contiguous vectors if possible, else shuffles or gathers."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
-from ....dialects.core.affine import Affine, Quotient, Symbol
+from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
+from ....dialects.core.sizes import SizeLike, affine_of, typical
 from ....dialects.te.expr import Expr, Load, Tensor, Var
-from ....dialects.te.simplify import from_affine, node_of
-from ..planning.nest import address, itemsize, sole_variable
-from .code import BYTE, I32, I64, Code, Value, constant, ir, shaped_like, stored_type
+from ....dialects.te.simplify import from_affine
+from ..planning.nest import address_terms, itemsize, sole_variable
+from .code import (
+    BYTE,
+    I32,
+    I64,
+    Code,
+    Type,
+    Value,
+    constant,
+    ir,
+    shaped_like,
+    stored_type,
+    vector_constant,
+)
+from .sizes import Sizes
 from .tile import Point, Span, TileScope
 
 _LONGEST_SHUFFLED_STRIDE = 4
+_ONE = I64(1)
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,8 @@ class Address:
     """The stride within the tile, for each variable whose stride is constant."""
     jumps: tuple[tuple[int, int], ...] = ()
     """`(run, jump)`: after every `run` lanes, it also moves by `jump`."""
+    open_step: SizeLike | None = None
+    """The stride from lane to lane, if that is open."""
 
     def lane_offsets(self, axis: Var, lanes: int) -> tuple[int, ...]:
         step = self.steps.get(axis, 0)
@@ -37,63 +56,70 @@ class Memory:
         self,
         code: Code,
         pointers: Mapping[Tensor, Value],
+        sizes: Sizes,
         evaluate: Callable[[TileScope, Expr, Point], Value],
     ) -> None:
         self.code, self.builder = code, code.builder
-        self.pointers, self.evaluate = pointers, evaluate
-        self._addresses: dict[Expr, Affine] = {}
+        self.pointers, self.sizes, self.evaluate = pointers, sizes, evaluate
+        self._terms = cache(address_terms)
 
     def locate(self, scope: TileScope, access: Load, point: Point) -> Address | None:
-        """The access's address, or `None` if its lanes are not at constant offsets from it."""
-        if access not in self._addresses:
-            self._addresses[access] = address(access)
-        position = self._addresses[access]
-        terms: list[tuple[Value, int]] = []
-        steps: dict[Var, int] = {}
+        """The access's address, or `None` if its lanes are not at regular offsets from it."""
+        strides, start = self._terms(access)
+        offset = affine_of(start).constant
+        terms: list[tuple[Value, SizeLike]] = [(_ONE, start - offset)] * (start != offset)
+        steps: dict[Var, SizeLike] = {}
         jumps: list[tuple[int, int]] = []
-        offset = position.constant
-        for atom, weight in position.terms.items():
-            if isinstance(atom, Symbol):
-                node = node_of(atom)
-                if isinstance(node, Var) and node in scope.spans:
-                    terms.append((scope.spans[node].start, weight))
-                    steps[node] = steps.get(node, 0) + weight
+        for atom, weight in strides.items():
+            axis = sole_variable(Affine({atom: 1}) if isinstance(atom, Symbol) else atom.operand)
+            if axis is not None and (span := scope.spans.get(axis)):
+                run, is_lanes = getattr(atom, "divisor", 0), axis is scope.lane_axis
+                is_in_one_run = span.length <= span.alignment and run % span.alignment == 0
+                if isinstance(atom, Symbol) or is_in_one_run:
+                    if isinstance(atom, Symbol):
+                        terms.append((span.start, weight))
+                    elif isinstance(atom, Quotient) or span.alignment != run:
+                        terms.append((self._divided(scope, span, atom), weight))
+                    if not isinstance(atom, Quotient):
+                        steps[axis] = steps.get(axis, 0) + weight
                     continue
-            elif (axis := sole_variable(atom.operand)) is not None and axis in scope.spans:
-                span, run = scope.spans[axis], atom.divisor
                 if isinstance(atom, Quotient) and span.alignment % run == 0:
-                    terms.append((self._quotient(scope, span, run), weight))
-                    if (
-                        axis is not scope.lane_axis
-                        or scope.lanes % run == 0
-                        or run % scope.lanes == 0
-                    ):
+                    if is_lanes and scope.lanes % run and run % scope.lanes:
+                        return None
+                    if isinstance(weight, int):
+                        terms.append((self._divided(scope, span, atom), weight))
                         offset += point.get(axis, 0) // run * weight
-                        jumps += [(run, weight)] * (axis is scope.lane_axis and run < scope.lanes)
+                        jumps += [(run, weight)] * (is_lanes and run < scope.lanes)
                         continue
-                    return None
-                if span.alignment == run:
-                    steps[axis] = steps.get(axis, 0) + weight
-                    continue
             node = from_affine(Affine({atom: 1}))
             if scope.is_vector(node):
                 return None
             terms.append((self.evaluate(scope, node, point), weight))
-        offset += sum(n * point.get(axis, 0) for axis, n in steps.items())
-        return Address(self._base(scope, access, terms), offset, steps, tuple(jumps))
+        fixed = {axis: step for axis, step in steps.items() if isinstance(step, int)}
+        offset += sum(n * point.get(axis, 0) for axis, n in fixed.items())
+        opened = {axis: step for axis, step in steps.items() if axis not in fixed}
+        terms += [(_ONE, n * point[axis]) for axis, n in opened.items() if point.get(axis)]
+        open_step = None if scope.lane_axis is None else opened.get(scope.lane_axis)
+        if jumps and open_step is not None:
+            return None
+        return Address(self._base(scope, access, terms), offset, fixed, tuple(jumps), open_step)
 
-    def _quotient(self, scope: TileScope, span: Span, divisor: int) -> Value:
-        if (key := ("quotient", id(span.start), divisor)) not in scope.known:
-            scope.known[key] = self.builder.udiv(span.start, I64(divisor), flags=["exact"]), span
+    def _divided(self, scope: TileScope, span: Span, atom: Quotient | Remainder) -> Value:
+        """The quotient or the remainder at the start of a span."""
+        if (key := (type(atom), id(span.start), atom.divisor)) not in scope.known:
+            divide = self.builder.udiv if isinstance(atom, Quotient) else self.builder.urem
+            flags = ["exact"] * (isinstance(atom, Quotient) and span.alignment % atom.divisor == 0)
+            scope.known[key] = divide(span.start, I64(atom.divisor), flags=flags), span
         return scope.known[key][0]
 
-    def _base(self, scope: TileScope, access: Load, terms: list[tuple[Value, int]]) -> Value:
+    def _base(self, scope: TileScope, access: Load, terms: list[tuple[Value, SizeLike]]) -> Value:
         terms = [(v, n) for v, n in terms if not (isinstance(v, ir.Constant) and v.constant == 0)]
-        key = id(access.tensor), frozenset((id(value), weight) for value, weight in terms)
+        key = id(access.tensor), frozenset(Counter((id(v), n) for v, n in terms).items())
         if key not in scope.known:
             pointer, element = self.pointers[access.tensor], stored_type(access.dtype)
-            for value, weight in sorted(terms, key=lambda term: -abs(term[1])):
-                pointer = self.code.offset(pointer, self.builder.mul(value, I64(weight)), element)
+            for value, weight in sorted(terms, key=lambda term: -abs(typical(term[1]))):
+                distance = self.builder.mul(value, self.sizes.value(weight))
+                pointer = self.code.offset(pointer, distance, element)
             scope.known[key] = pointer, terms  # holding `terms` keeps their ids unique
         return scope.known[key][0]
 
@@ -122,32 +148,64 @@ class Memory:
         """Loads each address once, although overlapping windows reach it by different indices."""
         code, element, axis = self.code, stored_type(access.dtype), scope.lane_axis
         offsets: tuple[int, ...] = ()
+        active = lanes = 0
         if axis is not None and scope.is_vector(access):
-            offsets = place.lane_offsets(axis, scope.active_lanes(point))
-        lanes = scope.lanes if offsets else 0
+            active, lanes = scope.active_lanes(point), scope.lanes
+            offsets = place.lane_offsets(axis, active if isinstance(active, int) else lanes)
+        is_masked, open_step = not isinstance(active, int), place.open_step
 
         def key(further: int = 0) -> Hashable:
-            return id(place.base), place.offset + further, offsets, lanes
+            return id(place.base), place.offset + further, offsets, lanes, open_step, active
 
         if key() in scope.known:
             return scope.known[key()]
         along = [a for a, n in place.steps.items() if n == 1 and 1 < scope.spans[a].length <= lanes]
-        row = next((each for each in along if each is not axis), None)
+        row, start = (
+            next((each for each in along if each is not axis), None),
+            partial(self.pointer, access, place),
+        )
+        is_far = open_step is not None or (
+            offsets and abs(offsets[-1]) >= _LONGEST_SHUFFLED_STRIDE * len(offsets)
+        )
         if not offsets:
-            value = self.builder.load(self.pointer(access, place), align=1, typ=element)
-        elif offsets == tuple(range(len(offsets))):
-            value = code.load(self.pointer(access, place), element, lanes, len(offsets))
-        elif row is not None and abs(offsets[-1]) >= _LONGEST_SHUFFLED_STRIDE * len(offsets):
+            value = self.builder.load(start(), align=1, typ=element)
+        elif open_step is None and offsets == tuple(range(len(offsets))):
+            value = code.load(start(), element, lanes, active)
+        elif row is not None and is_far and not is_masked:
             first, length = -point.get(row, 0), scope.spans[row].length
-            starts = [self.pointer(access, place, first + each) for each in offsets]
-            read = [code.load(start, element, lanes, length) for start in starts]
+            starts = [start(first + each) for each in offsets]
+            if open_step is not None:
+                jumps = (self.sizes.value(open_step * lane) for lane in range(lanes))
+                starts = [code.offset(*each, element) for each in zip(starts, jumps)]
+            read = [code.load(each, element, lanes, length) for each in starts]
             turned = code.transpose(read + [read[0].type(ir.Undefined)] * (lanes - len(read)))
             scope.known.update((key(first + index), turned[index]) for index in range(length))
             value = turned[-first]
+        elif open_step is not None:
+            value = self._load_strided(start(), element, open_step, lanes, active)
+        elif is_masked:
+            value = code.gather(start(), vector_constant(I64, offsets), element, active)
         else:
             value = self._load_scattered(access, place, offsets, lanes)
         scope.known[key()] = value
         return value
+
+    def _load_strided(
+        self, start: Value, element: Type, step: SizeLike, lanes: int, active: int | Value
+    ) -> Value:
+        """An axis that may broadcast has a stride of 1 or 0, so it needs a test but no gather."""
+        code, builder = self.code, self.builder
+        if (affine_of(step).low, affine_of(step).high) != (0, 1):
+            return code.gather(start, self._lane_indices(step, lanes), element, active)
+        return code.either(
+            builder.icmp_signed("!=", self.sizes.value(step), I64(0)),
+            lambda: [code.load(start, element, lanes, active)],
+            lambda: [code.splat(builder.load(start, align=1, typ=element), lanes)],
+        )[0]
+
+    def _lane_indices(self, step: SizeLike, lanes: int) -> Value:
+        steps = self.code.splat(self.sizes.value(step), lanes)
+        return self.builder.mul(steps, vector_constant(I64, range(lanes)))
 
     def _load_scattered(
         self, access: Load, place: Address, offsets: Sequence[int], lanes: int
@@ -181,7 +239,11 @@ class Memory:
             builder.store(value, self.pointer(access, place), align=1)
             return
         active = scope.active_lanes(point)
-        if (step := place.steps[scope.lane_axis]) != 1:
+        step = place.steps.get(scope.lane_axis, 0) if place.open_step is None else place.open_step
+        if step != 1 and not (isinstance(step, int) and isinstance(active, int)):
+            indices = self._lane_indices(step, scope.lanes)
+            self.code.scatter(value, self.pointer(access, place), indices, active)
+        elif isinstance(step, int) and step != 1:
             for lane in range(active):
                 one = builder.extract_element(value, I32(lane))
                 builder.store(one, self.pointer(access, place, lane * step), align=1)

@@ -5,7 +5,7 @@ llvmlite has no type annotations, so its values and types are `Any` throughout.
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -90,12 +90,17 @@ class Code:
     """A function that is being written. `builder` is llvmlite's own."""
 
     def __init__(
-        self, module: Any, name: str, arguments: Sequence[Type], has_ldexp: bool = False
+        self,
+        module: Any,
+        name: str,
+        arguments: Sequence[Type],
+        has_ldexp: bool = False,
+        result: Type = VOID,
     ) -> None:
         self.has_ldexp = has_ldexp
         """Whether one instruction multiplies a vector by powers of two."""
         self.module = module
-        self.function = ir.Function(module, ir.FunctionType(VOID, arguments), name)
+        self.function = ir.Function(module, ir.FunctionType(result, arguments), name)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block("entry"))
 
@@ -131,10 +136,13 @@ class Code:
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         return self.builder.shuffle_vector(a, b, _shuffle_mask(*picks))
 
-    def first_lanes(self, active: int, lanes: int) -> Value:
-        return vector_constant(BIT, [int(lane < active) for lane in range(lanes)])
+    def first_lanes(self, active: int | Value, lanes: int) -> Value:
+        if isinstance(active, int):
+            return vector_constant(BIT, [int(lane < active) for lane in range(lanes)])
+        limit = self.splat(self.builder.trunc(active, I32), lanes)
+        return self.builder.icmp_signed("<", vector_constant(I32, range(lanes)), limit)
 
-    def load(self, pointer: Value, element: Type, lanes: int, active: int) -> Value:
+    def load(self, pointer: Value, element: Type, lanes: int, active: int | Value) -> Value:
         """`active` adjacent elements, and zeros in the other lanes."""
         type = ir.VectorType(element, lanes)
         if active == lanes:
@@ -142,7 +150,7 @@ class Code:
         name, mask = f"llvm.masked.load.{_suffix(type)}.p0", self.first_lanes(active, lanes)
         return self.call(name, type, pointer, mask, constant(type, 0))
 
-    def store(self, value: Value, pointer: Value, active: int) -> None:
+    def store(self, value: Value, pointer: Value, active: int | Value) -> None:
         if active == value.type.count:
             self.builder.store(value, pointer, align=1)
         elif active == 1:
@@ -160,13 +168,21 @@ class Code:
     def copy(self, target: Value, source: Value, nbytes: Value) -> None:
         self.call("llvm.memcpy.p0.p0.i64", VOID, target, source, nbytes, BIT(0))
 
-    def gather(self, base: Value, indices: Value, element: Type, active: int) -> Value:
-        lanes = indices.type.count
-        type = ir.VectorType(element, lanes)
+    def _pointers(self, base: Value, indices: Value, element: Type) -> Value:
         pointers = self.builder.gep(base, [indices], source_etype=element)
-        pointers.type = ir.VectorType(POINTER, lanes)
+        pointers.type = ir.VectorType(POINTER, indices.type.count)
+        return pointers
+
+    def gather(self, base: Value, indices: Value, element: Type, active: int | Value) -> Value:
+        lanes, pointers = indices.type.count, self._pointers(base, indices, element)
+        type = ir.VectorType(element, lanes)
         name = f"llvm.masked.gather.{_suffix(type)}.{_suffix(pointers.type)}"
         return self.call(name, type, pointers, self.first_lanes(active, lanes), constant(type, 0))
+
+    def scatter(self, value: Value, base: Value, indices: Value, active: int | Value) -> None:
+        pointers = self._pointers(base, indices, value.type.element)
+        name = f"llvm.masked.scatter.{_suffix(value.type)}.{_suffix(pointers.type)}"
+        self.call(name, VOID, value, pointers, self.first_lanes(active, value.type.count))
 
     def prefetch(self, pointer: Value, write: bool = False) -> None:
         """Asks for a line to be brought into the second-level cache."""
@@ -211,6 +227,38 @@ class Code:
     def variable(self, initial: Value) -> Value:
         """A stack slot, which LLVM turns into a register."""
         return self.array([initial])
+
+    def either(
+        self,
+        condition: Value,
+        if_true: Callable[[], Sequence[Value]],
+        if_false: Callable[[], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """A branch whose sides give values."""
+        sides: list[tuple[Sequence[Value], Any]] = []
+        with self.builder.if_else(condition) as branches:
+            for branch, side in zip(branches, (if_true, if_false)):
+                with branch:
+                    sides.append((side(), self.builder.block))
+        merged = [self.builder.phi(each.type) for each in sides[0][0]]
+        for values, block in sides:
+            for phi, value in zip(merged, values):
+                phi.add_incoming(value, block)
+        return merged
+
+    def carry_if_any(
+        self,
+        start: Value,
+        stop: Value,
+        step: int,
+        values: Sequence[Value],
+        body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """As `carry`, for a range that may be empty."""
+        loop = partial(self.carry, start, stop, step, values, body)
+        if isinstance(start, ir.Constant) and isinstance(stop, ir.Constant):
+            return loop() if start.constant < stop.constant else values
+        return self.either(self.builder.icmp_signed("<", start, stop), loop, lambda: values)
 
     def carry(
         self,

@@ -1,125 +1,297 @@
-"""The function that takes a thread through a whole program.
+"""The functions that take threads through a whole program.
 
-`run(steps, count, bases, counters, thread, threads, clock)`
+One thread *leads*: it carries out the program's instructions, which compute sizes, jump, and run
+kernels. It runs a kernel of one task by itself. The tasks of any other are divided equally among
+the threads, and a thread that finishes early steals from the rest. The leader waits for tasks and
+not for threads, so a descheduled *helper* that holds no task delays nobody.
 
-A step runs one kernel. Its tasks are divided equally among the threads, and a thread that finishes
-early steals from the others. The barrier after a step counts finished tasks, not threads, so a
-descheduled thread that holds no task delays nobody.
-
-The counters hold all the progress of a run, so a thread may leave between two tasks and enter
-again. Thread 0 does so ten times a second, which lets Python handle a signal.
+All progress is in memory, so the leader may return between two tasks and be called again. It does
+so when it needs its caller, and ten times a second, which lets Python handle a signal.
 """
 
+import sys
 import time
+from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
-from ....dialects.core.types import Array
+from ....dialects.core.polynomials import FUNCTIONS
 from ..planning.cpu import CACHE_LINE, Cpu
 from .code import I32, I64, POINTER, VOID, Code, Value, ir
+from .sizes import Index, emit_function, value_of
 
-STEP_FIELDS = ("kernel", "arguments", "tasks", "awaited")
-"""The table of steps has these 64-bit columns. A thread goes on from a step once `awaited` tasks
-are done, counted from the start of the program."""
+OPCODES = (*FUNCTIONS, "move", "load", "count", "run", "wait", "jump", "stop")
+"""An instruction is an opcode and four operands. With `r` for the registers:
 
-COUNTER_STRIDE = 2 * CACHE_LINE // 8
-"""Counter 0 is of tasks done, and counter `1 + step * threads + thread` of tasks taken."""
+    <function> a b c d    r[a] = function(r[b], r[c], r[d])
+    move a b              r[a] = r[b]
+    load a b c            r[a] = the int64 at byte c from the address r[b]
+    count a b c           r[a] = the function b on the arguments c
+    run a b c             starts r[a] tasks of the kernel b on the arguments c
+    wait                  until all tasks are done
+    jump a b              to the instruction b, unless r[a]
+    stop a                returns to the caller, unless r[a]
+"""
+INSTRUCTION_WORDS = 5
 
-FINISHED = 1
-"""The word beside counter 0, which is set once a thread has passed the last step."""
 
-_MORE_THAN_ALL_TASKS = 1 << 62
+class Reason(IntEnum):
+    """Why `lead` has returned. For `STOP` and `OVERFLOW`, the cause is the last instruction."""
+
+    TURN = 0
+    STOP = 1
+    OVERFLOW = 2
+    NEEDS_HELPERS = 3
+
+
+# What the threads share is an array of words. Different writers stay two cache lines apart.
+_APART = 2 * CACHE_LINE // 8
+NEXT_INSTRUCTION, HAS_HELPERS, _OWED, _HAS_TASKS = range(4)
+"""The leader's own. `_OWED` counts the tasks that it has started, and has not run itself."""
+_HELPED = _APART
+FINISHED = 2 * _APART
+"""Once this is set, each helper returns as soon as it holds no task."""
+_SHARES = 3 * _APART
+_TAKEN, _OFFERED, _SHIFT, _KERNEL, _ARGUMENTS = range(5)
+"""A thread's share. The two counts only grow, so a late thread cannot take a task of the past."""
+
 _NANOSECONDS_IN_A_TURN = 10**8
-
+_NEVER = (1 << 63) - 1
 _SPINS_BEFORE_YIELDING = 1 << 10
 _SPINS_BEFORE_SLEEPING = _SPINS_BEFORE_YIELDING + 200
-_CLOCK_MONOTONIC = getattr(time, "CLOCK_MONOTONIC", 1)
+_EXACT_CLOCK = getattr(time, "CLOCK_MONOTONIC", 1)
+_QUICK_CLOCK = 6 if sys.platform == "linux" else _EXACT_CLOCK  # CLOCK_MONOTONIC_COARSE
+_KERNEL_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64]).as_pointer()
+_COUNTER_TYPE = ir.FunctionType(I64, [POINTER, POINTER]).as_pointer()
+
+
+def shared_words(threads: int) -> int:
+    return _SHARES + threads * _APART
 
 
 def emit_driver(module: Any, cpu: Cpu) -> None:
-    code = Code(module, "run", [POINTER, I64, POINTER, POINTER, I64, I64, POINTER])
-    builder, (steps, count, bases, counters, thread, threads, clock) = (
-        code.builder,
-        code.function.args,
-    )
-    kernel_type = ir.FunctionType(VOID, [POINTER, POINTER, I64]).as_pointer()
+    _emit_work(module)
+    _emit_help(module, cpu)
+    _Leader(module, cpu).emit()
 
-    def run_step(step: Value) -> None:
-        row = code.offset(steps, builder.mul(step, I64(len(STEP_FIELDS))), I64)
-        kernel, arguments, tasks, awaited = (
-            builder.load(code.offset(row, column, I64), typ=type)
-            for column, type in enumerate((kernel_type, POINTER, I64, I64))
+
+class _Words:
+    """An array of int64 in generated code."""
+
+    def __init__(self, code: Code, start: Value) -> None:
+        self.code, self.start = code, start
+
+    def at(self, index: Index | int) -> Value:
+        return self.code.offset(self.start, value_of(index), I64)
+
+    def __getitem__(self, index: Index | int) -> Index:
+        return Index(self.code, self.code.builder.load(self.at(index), typ=I64))
+
+    def __setitem__(self, index: Index | int, value: Index | int | Value) -> None:
+        self.code.builder.store(value_of(value), self.at(index))
+
+    def acquire(self, index: int) -> Index:
+        value = self.code.builder.load_atomic(self.at(index), "acquire", 8, typ=I64)
+        return Index(self.code, value)
+
+    def pointer(self, index: int, type: Any = POINTER) -> Value:
+        return self.code.builder.load(self.at(index), typ=type)
+
+    def share(self, thread: Index) -> "_Words":
+        return _Words(self.code, self.at(thread * _APART + _SHARES))
+
+
+def _is(condition: Index) -> Value:
+    return condition.code.builder.icmp_signed("!=", condition.value, I64(0))
+
+
+def _emit_work(module: Any) -> None:
+    """`work(registers, shared, thread, threads, deadline)` runs tasks, and gives their number."""
+    code = Code(module, "work", [POINTER, POINTER, I64, I64, I64], result=I64)
+    builder, (registers, words, *numbers) = code.builder, code.function.args
+    shared, (thread, threads, deadline) = _Words(code, words), (Index(code, n) for n in numbers)
+    done = _Words(code, code.variable(I64(0)))
+
+    def take_from(turn: Value) -> None:
+        share = shared.share((thread + turn) % threads)
+        with code.forever() as leave_if:
+            taken = share.acquire(_TAKEN)
+            leave_if(builder.not_(_is(taken < share.acquire(_OFFERED))))
+            swap = builder.cmpxchg(share.at(_TAKEN), taken.value, (taken + 1).value, "acquire")
+            with builder.if_then(builder.extract_value(swap, 1)):
+                # Until this task is done, the share goes on describing its kernel.
+                arguments = [registers, share.pointer(_ARGUMENTS), (taken + share[_SHIFT]).value]
+                builder.call(share.pointer(_KERNEL, _KERNEL_TYPE), arguments)
+                done[0] += 1
+                is_late = (deadline < _now(code, _QUICK_CLOCK)) + shared.acquire(FINISHED)
+                with builder.if_then(_is(is_late), likely=False):
+                    builder.ret(done[0].value)
+
+    code.repeat(I64(0), threads.value, 1, take_from)
+    builder.ret(done[0].value)
+
+
+def _emit_help(module: Any, cpu: Cpu) -> None:
+    """`help(registers, shared, thread, threads)` runs tasks until the program has finished."""
+    code = Code(module, "help", [POINTER, POINTER, I64, I64])
+    builder, arguments = code.builder, code.function.args
+    shared = _Words(code, arguments[1])
+    share = shared.share(Index(code, arguments[2]))
+    with code.forever() as leave_if:
+        _wait(
+            code,
+            cpu,
+            lambda: (share.acquire(_TAKEN) < share.acquire(_OFFERED)) + shared.acquire(FINISHED),
         )
-
-        def take_from(turn: Value) -> None:
-            owner = builder.urem(builder.add(thread, turn), threads)
-            first, stop = (
-                builder.udiv(builder.mul(tasks, each), threads)
-                for each in (owner, builder.add(owner, I64(1)))
-            )
-            number = builder.add(builder.add(builder.mul(step, threads), owner), I64(1))
-            taken = code.offset(counters, builder.mul(number, I64(COUNTER_STRIDE)), I64)
-            with code.forever() as leave_if:
-                task = builder.add(first, builder.atomic_rmw("add", taken, I64(1), "monotonic"))
-                leave_if(builder.icmp_signed(">=", task, stop))
-                builder.call(kernel, [bases, arguments, task])
-                builder.store(builder.add(builder.load(done, typ=I64), I64(1)), done)
-                with (
-                    builder.if_then(builder.icmp_signed("==", thread, I64(0))),
-                    builder.if_then(builder.icmp_signed(">", _now(code), end_of_turn), False),
-                ):
-                    publish_done()
-                    builder.ret_void()
-
-        _stamp(code, clock, step)
-        code.repeat(I64(0), threads, 1, take_from)
-        with builder.if_then(builder.icmp_signed(">", awaited, I64(0))):
-            publish_done()
-            _wait(code, counters, awaited, cpu)
-
-    def publish_done() -> None:
-        builder.atomic_rmw("add", counters, builder.load(done, typ=I64), "release")
-        builder.store(I64(0), done)
-
-    done = code.variable(I64(0))
-    end_of_turn = builder.add(_now(code), I64(_NANOSECONDS_IN_A_TURN))
-    code.repeat(I64(0), count, 1, run_step)
-    _stamp(code, clock, count)
-    builder.atomic_rmw("or", code.offset(counters, FINISHED, I64), I64(1), "release")
+        leave_if(_is(shared.acquire(FINISHED)))
+        done = code.call("work", I64, *arguments, I64(_NEVER))
+        builder.atomic_rmw("add", shared.at(_HELPED), done, "release")
     builder.ret_void()
 
 
-def cancel(counters: Array) -> None:
-    """Makes every thread of a run return, as soon as it has finished the task that it holds."""
-    # The barriers open last, so that no thread can start a task whose input is incomplete.
-    counters[COUNTER_STRIDE:] = _MORE_THAN_ALL_TASKS
-    counters[0] = _MORE_THAN_ALL_TASKS
+class _Leader:
+    """`lead(registers, shared, threads, instructions, clock)` gives a `Reason`.
+
+    If there is a `clock`, each `wait` adds to two words of its own there: the nanoseconds since
+    the one before, and 1.
+    """
+
+    def __init__(self, module: Any, cpu: Cpu) -> None:
+        self.code = code = Code(
+            module, "lead", [POINTER, POINTER, I64, POINTER, POINTER], result=I64
+        )
+        self.builder, self.cpu = code.builder, cpu
+        registers, shared, threads, instructions, clock = code.function.args
+        self.registers, self.shared, self.instructions, self.clock = (
+            _Words(code, each) for each in (registers, shared, instructions, clock)
+        )
+        self.threads = Index(code, threads)
+        self.deadline = _now(code, _QUICK_CLOCK) + _NANOSECONDS_IN_A_TURN
+
+    def emit(self) -> None:
+        builder, function = self.builder, self.code.function
+        with self.code.forever():
+            position = self.shared[NEXT_INSTRUCTION]
+            self.shared[NEXT_INSTRUCTION] = position + 1
+            row = _Words(self.code, self.instructions.at(position * INSTRUCTION_WORDS))
+            after = function.append_basic_block("next")
+            switch = builder.switch(row[0].value, after)
+            for number, opcode in enumerate(OPCODES):
+                switch.add_case(I64(number), block := function.append_basic_block(opcode))
+                builder.position_at_end(block)
+                self._carry_out(opcode, row, position)
+                builder.branch(after)
+            builder.position_at_end(after)
+        builder.unreachable()
+
+    def _carry_out(self, opcode: str, row: _Words, position: Index) -> None:
+        code, builder, registers, a = self.code, self.builder, self.registers, row[1]
+        match opcode:
+            case "move":
+                registers[a] = registers[row[2]]
+            case "load":
+                address = builder.inttoptr((registers[row[2]] + row[3]).value, POINTER)
+                registers[a] = builder.load(address, typ=I64)
+            case "count":
+                arguments = [registers.start, row.pointer(3)]
+                registers[a] = builder.call(row.pointer(2, _COUNTER_TYPE), arguments)
+            case "run":
+                self._run(registers[a], row, position)
+            case "wait":
+                self._finish_tasks(position)
+                self._stamp(position)
+            case "jump":
+                with builder.if_then(builder.not_(_is(registers[a]))):
+                    self.shared[NEXT_INSTRUCTION] = row[2]
+                    self._return_if(self._is_late(), Reason.TURN)
+            case "stop":
+                self._return_if(builder.not_(_is(registers[a])), Reason.STOP)
+            case "add" | "mul":
+                checked = getattr(builder, f"s{opcode}_with_overflow")
+                pair = checked(registers[row[2]].value, registers[row[3]].value)
+                self._return_if(builder.extract_value(pair, 1), Reason.OVERFLOW)
+                registers[a] = builder.extract_value(pair, 0)
+            case _:
+                count = {"select": 3, "nonnegative": 1, "zero": 1}.get(opcode, 2)
+                operands = (registers[row[2 + n]].value for n in range(count))
+                registers[a] = emit_function(code, opcode, *operands)
+
+    def _run(self, tasks: Index, row: _Words, position: Index) -> None:
+        builder, shared, threads = self.builder, self.shared, self.threads
+
+        def offer(thread: Value) -> None:
+            owner = Index(self.code, thread)
+            share, first, stop = (
+                shared.share(owner),
+                *(tasks * (owner + n) // threads for n in (0, 1)),
+            )
+            share[_SHIFT] = first - share[_OFFERED]
+            share[_KERNEL], share[_ARGUMENTS] = row[2], row[3]
+            offered = share[_OFFERED] + stop - first
+            builder.store_atomic(offered.value, share.at(_OFFERED), "release", 8)
+
+        with builder.if_then(builder.icmp_signed("==", tasks.value, I64(1))):
+            arguments = [self.registers.start, row.pointer(3), I64(0)]
+            builder.call(row.pointer(2, _KERNEL_TYPE), arguments)
+            self._return_if(self._is_late(), Reason.TURN)
+        with builder.if_then(builder.icmp_signed(">", tasks.value, I64(1))):
+            self._finish_tasks(position)
+            shared[_OWED] += tasks
+            shared[_HAS_TASKS] = 1
+            self.code.repeat(I64(0), threads.value, 1, offer)
+            self._return_if(builder.not_(_is(shared[HAS_HELPERS])), Reason.NEEDS_HELPERS)
+
+    def _finish_tasks(self, position: Index) -> None:
+        """If the turn ends first, the instruction at `position` starts again."""
+        builder, shared = self.builder, self.shared
+        with builder.if_then(_is(shared[_HAS_TASKS])):
+            arguments = self.registers.start, shared.start, I64(0), self.threads.value
+            shared[_OWED] -= self.code.call("work", I64, *arguments, self.deadline.value)
+            with builder.if_then(self._is_late(), likely=False):
+                shared[NEXT_INSTRUCTION] = position
+                builder.ret(I64(Reason.TURN.value))
+            owed = shared[_OWED]
+            _wait(
+                self.code,
+                self.cpu,
+                lambda: (owed - 1 < shared.acquire(_HELPED)) + shared.acquire(FINISHED),
+            )
+            self._return_if(_is(shared.acquire(FINISHED)), Reason.TURN)
+            shared[_HAS_TASKS] = 0
+
+    def _stamp(self, position: Index) -> None:
+        """The word before the clock's first holds the time of the last `wait`."""
+        clock = self.clock
+        with self.builder.if_then(self.builder.icmp_unsigned("!=", clock.start, POINTER(None))):
+            now = _now(self.code, _EXACT_CLOCK)
+            clock[position * 2] += now - clock[-1]
+            clock[position * 2 + 1] += 1
+            clock[-1] = now
+
+    def _is_late(self) -> Value:
+        return _is(self.deadline < _now(self.code, _QUICK_CLOCK))
+
+    def _return_if(self, condition: Value, reason: Reason) -> None:
+        with self.builder.if_then(condition, likely=False):
+            self.builder.ret(I64(reason.value))
 
 
-def _now(code: Code) -> Value:
+def _now(code: Code, clock: int) -> Index:
     """The time, in nanoseconds."""
-    builder, slot = code.builder, code.array([I64(0), I64(0)])
-    code.call("clock_gettime", I32, I32(_CLOCK_MONOTONIC), slot)
-    seconds, nanoseconds = (builder.load(code.offset(slot, each, I64), typ=I64) for each in (0, 1))
-    return builder.add(builder.mul(seconds, I64(10**9)), nanoseconds)
+    slot = _Words(code, code.reserve(I64, 2))
+    code.call("clock_gettime", I32, I32(clock), slot.start)
+    return slot[0] * 10**9 + slot[1]
 
 
-def _stamp(code: Code, clock: Value, step: Value) -> None:
-    """Writes the time, if the run is profiled and no thread has written it yet."""
-    with code.builder.if_then(code.builder.icmp_unsigned("!=", clock, POINTER(None))):
-        code.builder.cmpxchg(code.offset(clock, step, I64), I64(0), _now(code), "monotonic")
-
-
-def _wait(code: Code, counter: Value, awaited: Value, cpu: Cpu) -> None:
-    """Waits until `counter` reaches `awaited`: first spins, then yields, then sleeps."""
-    builder, spins = code.builder, code.variable(I64(0))
+def _wait(code: Code, cpu: Cpu, is_over: Callable[[], Index]) -> None:
+    """First spins, then yields, then sleeps."""
+    builder, spins = code.builder, _Words(code, code.variable(I64(0)))
     with code.forever() as leave_if:
-        done = builder.load_atomic(counter, "acquire", 8, typ=I64)
-        leave_if(builder.icmp_signed(">=", done, awaited))
-        so_far = builder.add(builder.load(spins, typ=I64), I64(1))
-        builder.store(so_far, spins)
+        leave_if(_is(is_over()))
+        spins[0] += 1
         if cpu.is_x86:
             code.call("llvm.x86.sse2.pause", VOID)
-        with builder.if_then(builder.icmp_signed(">", so_far, I64(_SPINS_BEFORE_YIELDING))):
+        with builder.if_then(builder.not_(_is(spins[0] < _SPINS_BEFORE_YIELDING))):
             code.call("sched_yield", I32)
-        with builder.if_then(builder.icmp_signed(">", so_far, I64(_SPINS_BEFORE_SLEEPING))):
+        with builder.if_then(builder.not_(_is(spins[0] < _SPINS_BEFORE_SLEEPING))):
             code.call("usleep", I32, I32(20))

@@ -14,6 +14,7 @@ from ....dialects.te.expr import (
     Fold,
     FoldResult,
     Load,
+    OpenSize,
     Tensor,
     Var,
     fold_results,
@@ -24,13 +25,14 @@ from ....dialects.te.primitives import is_float
 from ....dialects.te.reduce import as_arg_reduction
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import CACHE_LINE, PAGE, Cpu
-from ..planning.nest import Table, count, itemsize, size, sizes, stride
+from ..planning.nest import Table, count, extent, itemsize, most, size, sizes, stride
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
 from .arithmetic import apply, beats, convert, emit_call, pick_extreme
 from .code import I32, I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
-from .tile import Point, Span, TileScope
+from .sizes import Sizes, value_of
+from .tile import Point, Span, TileScope, masked_span
 
 _VECTORS_ALONG_A_ROW = 4
 _LONGEST_FLOAT32_SUM = 1 << 13
@@ -42,9 +44,11 @@ _FoldStep = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
 
 
 class Emitter:
-    def __init__(self, code: Code, pointers: Mapping[Tensor, Value], cpu: Cpu) -> None:
+    def __init__(
+        self, code: Code, pointers: Mapping[Tensor, Value], sizes: Sizes, cpu: Cpu
+    ) -> None:
         self.code, self.builder, self.cpu = code, code.builder, cpu
-        self.memory = Memory(code, pointers, self.value)
+        self.sizes, self.memory = sizes, Memory(code, pointers, sizes, self.value)
         self.on_step: Callable[[Fold], None] = lambda fold: None
         """Called in the innermost loop of each fold."""
 
@@ -74,6 +78,8 @@ class Emitter:
                     return first
                 ramp = vector_constant(I64, range(scope.lanes))
                 return self.builder.add(self.code.splat(first, scope.lanes), ramp)
+            case OpenSize():
+                return self.builder.trunc(self.sizes.value(node.size), scalar_type(node.dtype))
             case Load():
                 return self.memory.load(scope, node, point)
             case Call() if is_vector and is_approximated(node):
@@ -122,7 +128,8 @@ class Emitter:
         if not count(fold.axes):
             return self._operand(scope, fold.inits[node.index], point, scope.is_vector(node))
         reduction = fold.as_reduction()
-        if reduction and count(fold.axes) <= LONGEST_UNROLLED_FOLD:
+        is_open = any(axis.is_open for axis in fold.axes)
+        if reduction and not is_open and count(fold.axes) <= LONGEST_UNROLLED_FOLD:
             return self._unrolled(scope, node, *reduction, point)
         self.hoist(scope, fold.steps, point)
         lanes = self.cpu.lanes([node.dtype])
@@ -198,7 +205,10 @@ class Emitter:
         def body(position: Value, carried: Sequence[Value]) -> Sequence[Value]:
             return self._loops(scope.inside({axes[0]: Span(position)}), axes[1:], carried, step)
 
-        return self.code.carry(I64(0), I64(size(axes[0])), 1, values, body)
+        return self.code.carry_if_any(I64(0), self._end(axes[0]), 1, values, body)
+
+    def _end(self, axis: Var) -> Value:
+        return self.sizes.value(extent(axis))
 
     def _reduced(
         self,
@@ -213,6 +223,7 @@ class Emitter:
         # Unrolled, the taps along a row share their loads with the neighbouring points.
         *looped, last = fold.axes
         is_short = size(last) <= LONGEST_UNROLLED_FOLD and size(last) * len(points) <= _LONGEST_STEP
+        is_short &= not last.is_open
         axes, taps = (looped, range(size(last))) if is_short else (fold.axes, [0])
 
         def step(inside: TileScope, totals: Sequence[Value]) -> Sequence[Value]:
@@ -226,7 +237,7 @@ class Emitter:
             return totals
 
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
-        if _accumulator_dtype(primitive, term, count(fold.axes)) == node.dtype:
+        if _accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return self._loops(scope, axes, inits, step)
         return self._summed_in_runs(scope, axes, inits, step)
 
@@ -235,14 +246,14 @@ class Emitter:
     ) -> list[Value]:
         """Splits a long float32 sum into short partial sums, and adds those in float64."""
         code, zeros = self.code, [constant(each.type, 0) for each in inits]
-        cut = max(n for n in range(len(axes)) if count(axes[n:]) > _RUN)
-        axis, inner, run = axes[cut], axes[cut + 1 :], _RUN // count(axes[cut + 1 :])
+        cut = max(n for n in range(len(axes)) if most(axes[n:]) > _RUN)
+        axis, inner, run = axes[cut], axes[cut + 1 :], _RUN // most(axes[cut + 1 :])
 
         def add_run(inside: TileScope, start: Value, totals: Sequence[Value]) -> list[Value]:
             def body(position: Value, sums: Sequence[Value]) -> Sequence[Value]:
                 return self._loops(inside.inside({axis: Span(position)}), inner, sums, step)
 
-            stop = code.intrinsic("smin", self.builder.add(start, I64(run)), I64(size(axis)))
+            stop = code.intrinsic("smin", self.builder.add(start, I64(run)), self._end(axis))
             sums = [
                 convert(code, e, "float32", "float64")
                 for e in code.carry(start, stop, 1, zeros, body)
@@ -250,7 +261,7 @@ class Emitter:
             return [self.builder.fadd(*pair) for pair in zip(totals, sums)]
 
         def add_runs(inside: TileScope, totals: Sequence[Value]) -> Sequence[Value]:
-            return code.carry(I64(0), I64(size(axis)), run, totals, partial(add_run, inside))
+            return code.carry_if_any(I64(0), self._end(axis), run, totals, partial(add_run, inside))
 
         wide = [convert(code, each, "float32", "float64") for each in inits]
         return [
@@ -283,7 +294,7 @@ class Emitter:
             return self._extreme_of_row(across, fold, point)
         primitive, term = reduction
         dtype = _accumulator_dtype(
-            primitive, term, count(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
+            primitive, term, most(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
         )
         neutral = constant(scalar_type(dtype), _neutral(primitive, dtype))
         (total,) = self._sweep(
@@ -305,7 +316,7 @@ class Emitter:
         """A vectorised argmax or argmin. Indices are 32-bit if they fit, to save registers."""
         code, builder, (axis,) = self.code, self.builder, fold.axes
         term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
-        index = I32 if size(axis) < 1 << 31 else I64
+        index = I32 if most([axis]) < 1 << 31 else I64
 
         def advance(inside: TileScope, at: Point, best: Sequence[Value]) -> list[Value]:
             value = self._operand(inside, term, at, True)
@@ -333,7 +344,7 @@ class Emitter:
         code, lanes, width, (*outer, axis) = self.code, scope.lanes, len(neutral), fold.axes
         vectors = min(_VECTORS_ALONG_A_ROW, -(-size(axis) // lanes))
         length = vectors * lanes
-        whole = size(axis) // length * length
+        whole = value_of(self.sizes.length(axis) // length * length)
 
         def run(inside: TileScope, span: Span, values: Sequence[Value]) -> list[Value]:
             inside, groups = inside.inside({axis: span}), _in_groups(values, width)
@@ -341,7 +352,7 @@ class Emitter:
             for index, offset in enumerate(range(0, span.length, lanes)):
                 at, before = {**point, axis: offset}, groups[index]
                 groups[index] = advance(inside, at, before)
-                if (active := inside.active_lanes(at)) < lanes:
+                if (active := inside.active_lanes(at)) != lanes:
                     mask = code.first_lanes(active, lanes)
                     groups[index] = [
                         self.builder.select(mask, *e) for e in zip(groups[index], before)
@@ -349,15 +360,15 @@ class Emitter:
             return [value for group in groups for value in group]
 
         def row(inside: TileScope, values: Sequence[Value]) -> Sequence[Value]:
-            if whole:
-                values = code.carry(
-                    I64(0),
-                    I64(whole),
-                    length,
-                    values,
-                    lambda at, v: run(inside, Span(at, length), v),
-                )
-            return run(inside, Span(I64(whole), size(axis) - whole), values)
+            def last(at: Value, values: Sequence[Value]) -> list[Value]:
+                return run(inside, masked_span(code, at, self._end(axis), lanes), values)
+
+            values = code.carry_if_any(
+                I64(0), whole, length, values, lambda at, v: run(inside, Span(at, length), v)
+            )
+            if axis.is_open:
+                return code.carry_if_any(whole, self._end(axis), lanes, values, last)
+            return run(inside, Span(whole, size(axis) % length), values)
 
         totals = reduce(
             merge, _in_groups(self._loops(scope, outer, [*neutral] * vectors, row), width)
@@ -373,7 +384,8 @@ class Emitter:
         axis = fold.axes[-1]
         for access in (each for each in loads(fold.steps) if stride(each, axis) == 1):
             width = itemsize(access.dtype)
-            if access.free - scope.spans.keys() or count(access.free) * width <= self.cpu.l2_bytes:
+            fixed = count(each for each in access.free if each.is_loop and not each.is_open)
+            if access.free - scope.spans.keys() or fixed * width <= self.cpu.l2_bytes:
                 continue
             if (place := self.memory.locate(scope, access, {**point, axis: 0})) is not None:
                 for offset in range(0, scope.spans[axis].length, CACHE_LINE // width):

@@ -1,9 +1,11 @@
-"""Writes a scheduled nest as the function `kernel(bases, arguments, task)`.
+"""Writes a scheduled nest as the function `kernel(registers, arguments, task)`.
 
-`arguments` holds two integers for each pointer: which of `bases` it is in, and at which byte.
+`arguments` holds two integers for each pointer: a register that holds an address, and the bytes
+past that. The register of each of the nest's symbols follows.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,28 +13,64 @@ from ....dialects.te.expr import Call, Expr, FoldResult, Var, walk
 from ..planning.cpu import Cpu
 from ..planning.nest import LoopNest, size
 from ..scheduling.functions import is_approximated
-from ..scheduling.schedule import Schedule, Stores
+from ..scheduling.schedule import Schedule, Stores, even_share, grown_tasks, parts
 from .code import I64, POINTER, Code, Type, Value
 from .emitter import Emitter
 from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
-from .tile import Point, Span, TileScope
+from .sizes import Index, Sizes, value_of
+from .tile import Point, Span, TileScope, masked_span
 
 _MOST_UNROLLED_EPILOGUES = 8
 
 
 def emit_kernel(module: Any, name: str, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
+    """An open nest also gets `<name>.tasks(registers, arguments)`, which counts its tasks."""
     code = Code(module, name, [POINTER, POINTER, I64], cpu.vector_bytes == 64)
     _KernelWriter(code, nest, schedule, cpu).emit()
+    if nest.is_open:
+        code = Code(module, f"{name}.tasks", [POINTER, POINTER], result=I64)
+        sizes = _sizes(code, nest)
+        lengths = _task_lengths(nest, schedule, sizes).items()
+        code.builder.ret(value_of(math.prod(parts(sizes.length(a), n) for a, n in lengths)))
+
+
+def _argument(code: Code, index: int) -> Value:
+    return code.builder.load(code.offset(code.function.args[1], index, I64), typ=I64)
+
+
+def _register(code: Code, argument: int, type: Type) -> Value:
+    place = code.offset(code.function.args[0], _argument(code, argument), I64)
+    return code.builder.load(place, typ=type)
+
+
+def _sizes(code: Code, nest: LoopNest) -> Sizes:
+    numbered = enumerate(nest.symbols, 2 * len(nest.tensors()))
+    return Sizes(code, {symbol: _register(code, index, I64) for index, symbol in numbered})
+
+
+def _task_lengths(nest: LoopNest, schedule: Schedule, sizes: Sizes) -> dict[Var, Any]:
+    """A task's length along each axis, as an `int` or an `Index`."""
+    if schedule.grows:
+        return grown_tasks(nest, schedule, sizes.length)
+    lengths: dict[Var, Any] = {axis: schedule.block_length(axis) for axis in nest.axes}
+    for axis in (each for each in nest.axes if each.is_open):
+        tile = schedule.tile_length(axis)
+        lengths[axis] = tile * even_share(parts(sizes.length(axis), tile), lengths[axis] // tile)
+    return lengths
 
 
 class _KernelWriter:
     def __init__(self, code: Code, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
         self.code, self.builder = code, code.builder
-        self.nest, self.schedule = nest, schedule
-        pointers = {each: self._pointer(index) for index, each in enumerate(nest.tensors())}
-        self.emitter = Emitter(code, pointers, cpu)
-        self.task = code.function.args[2]
+        self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
+        pointers = {
+            each: code.offset(_register(code, 2 * index, POINTER), _argument(code, 2 * index + 1))
+            for index, each in enumerate(nest.tensors())
+        }
+        self.emitter = Emitter(code, pointers, self.sizes, cpu)
+        self.task = Index(code, code.function.args[2])
+        self.lengths = _task_lengths(nest, schedule, self.sizes)
         self.starts = self._task_starts(self.task)
         self.fetchers: Sequence[Fetcher] = ()
         self.realigner = None
@@ -41,36 +79,28 @@ class _KernelWriter:
             run = self.starts[axis], self._stop(axis)
             self.realigner = Realigner(self.emitter.memory, nest.target, schedule, *run)
 
-    def _pointer(self, index: int) -> Value:
-        code, (bases, arguments, _) = self.code, self.code.function.args
-        which, byte = (
-            self.builder.load(code.offset(arguments, 2 * index + n, I64), typ=I64) for n in (0, 1)
-        )
-        return code.offset(self.builder.load(code.offset(bases, which, I64), typ=POINTER), byte)
-
-    def _task_starts(self, task: Value) -> Mapping[Var, Value]:
-        builder, schedule = self.builder, self.schedule
-        starts: dict[Var, Value] = dict.fromkeys(schedule.order, I64(0))
-        for axis in reversed(schedule.task_order or schedule.order):
-            if (blocks := schedule.blocks(axis)) > 1:
-                block = builder.urem(task, I64(blocks))
-                starts[axis] = builder.mul(block, I64(schedule.block_length(axis)))
-                task = builder.udiv(task, I64(blocks))
+    def _task_starts(self, task: Index) -> Mapping[Var, Value]:
+        starts: dict[Var, Value] = dict.fromkeys(self.schedule.order, I64(0))
+        for axis in reversed(self.schedule.task_order or self.schedule.order):
+            if (blocks := parts(self.sizes.length(axis), self.lengths[axis])) != 1:
+                starts[axis] = value_of(task % blocks * self.lengths[axis])
+                task //= blocks
         return starts
 
     def _stop(self, axis: Var) -> Value:
         """Where this task ends along `axis`."""
-        end = self.builder.add(self.starts[axis], I64(self.schedule.block_length(axis)))
-        return self.code.intrinsic("smin", end, I64(size(axis)))
+        end = self.builder.add(self.starts[axis], value_of(self.lengths[axis]))
+        return self.code.intrinsic("smin", end, value_of(self.sizes.length(axis)))
 
     def emit(self) -> None:
         schedule, panel = self.schedule, self.schedule.panel
         scope = TileScope(lane_axis=schedule.lane_axis, lanes=schedule.lanes)
         # Prefetch only if the next task reads another panel: of another tile, or batch.
         if panel is not None and (schedule.task_order or len(panel.free & {*self.nest.axes}) > 1):
-            fetch_next_panel(self.emitter, self.nest, schedule, self._corner(scope, self.starts))
+            corner = self._corner(scope, self.starts)
+            fetch_next_panel(self.emitter, self.nest, schedule, self.lengths, corner)
         if schedule.fetched:
-            following = self._task_starts(self.builder.add(self.task, I64(1)))
+            following = self._task_starts(self.task + 1)
             corner = self._corner(scope, following)
             self.fetchers = next_block_fetchers(self.emitter, self.nest, schedule, corner)
         self._loops(scope, schedule.order)
@@ -91,7 +121,10 @@ class _KernelWriter:
         if not self.nest.is_serial:
             self.emitter.hoist(scope, self.nest.expressions, {})
         builder, (axis, *inner) = self.builder, axes
-        tile, block = self.schedule.tile_length(axis), self.schedule.block_length(axis)
+        if axis.is_open:
+            self._open_loop(scope, axis, inner)
+            return
+        tile, block = self.schedule.tile_length(axis), self.lengths[axis]
         start, whole = self.starts[axis], size(axis) // tile * tile
 
         def enter(position: Value, length: int) -> None:
@@ -107,10 +140,31 @@ class _KernelWriter:
                 with last:
                     enter(position, size(axis) - whole)
 
-        if min(block, size(axis)) <= tile:
+        if size(axis) <= tile or block == tile:
             body(start)
         else:
             self.code.repeat(start, self._stop(axis), tile, body)
+
+    def _open_loop(self, scope: TileScope, axis: Var, inner: Sequence[Var]) -> None:
+        """Runs whole tiles, and then what is left in smaller ones, or in masked vectors."""
+        code, tile, lanes = self.code, self.schedule.tile_length(axis), scope.lanes
+        position, stop = Index(code, self.starts[axis]), Index(code, self._stop(axis))
+
+        def loop(start: Index, end: Index, step: int, span: Callable[[Value], Span]) -> None:
+            def body(at: Value, nothing: Sequence[Value]) -> Sequence[Value]:
+                self._loops(scope.inside({axis: span(at)}), inner)
+                return nothing
+
+            code.carry_if_any(start.value, end.value, step, (), body)
+
+        is_lanes = axis is scope.lane_axis
+        for length in [tile] if is_lanes else sorted({tile, tile // 2 or 1, 1}, reverse=True):
+            end = stop - (stop - position) % length
+            alignment = tile if length == tile else 1
+            loop(position, end, length, partial(Span, length=length, alignment=alignment))
+            position = end
+        if is_lanes:
+            loop(position, stop, lanes, lambda at: masked_span(code, at, stop.value, lanes))
 
     def _tile(self, scope: TileScope) -> None:
         rows = [

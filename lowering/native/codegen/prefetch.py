@@ -1,40 +1,51 @@
 """Software prefetching: each task prefetches the next task's data, spread over its own work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from ....dialects.te.expr import Fold, Load
+from ....dialects.te.expr import Fold, Load, Var
 from ..planning.cpu import CACHE_LINE
 from ..planning.nest import LoopNest, count, itemsize, size, stride
-from ..scheduling.schedule import Schedule, Stores
+from ..scheduling.schedule import Schedule, Stores, parts
 from .code import I64, POINTER, Code, Value
 from .emitter import Emitter
+from .sizes import value_of
 from .tile import Span, TileScope
 
 
 def fetch_next_panel(
-    emitter: Emitter, nest: LoopNest, schedule: Schedule, corner: TileScope
+    emitter: Emitter,
+    nest: LoopNest,
+    schedule: Schedule,
+    lengths: Mapping[Var, Any],
+    corner: TileScope,
 ) -> None:
-    """Prefetches the packed panel that follows this task's. `corner` is where this task starts."""
+    """Prefetches the packed panel that follows this task's. This task starts at `corner`."""
     code, memory, panel = emitter.code, emitter.memory, schedule.panel
     assert panel is not None
     fold = next((f for f in nest.folds() if not panel.free.isdisjoint(f.axes)), None)
-    if fold is None or not count(fold.axes):
+    if fold is None or panel.is_open or not count(fold.axes):
         return
     start = memory.start(corner.inside(dict.fromkeys(fold.axes, Span())), panel, {})
     depth = count(axis for axis in fold.axes if axis in panel.free)
-    length = depth * math.prod(schedule.block_length(a) for a in schedule.order if a in panel.free)
+    length = depth * math.prod(lengths[a] for a in schedule.order if a in panel.free)
     nbytes = length * itemsize(panel.dtype)
-    cursor = code.variable(code.offset(start, nbytes))
-    advance = -(-nbytes // (schedule.tiles_per_task * count(fold.axes)))
+    cursor = code.variable(code.offset(start, value_of(nbytes)))
+    tiles = math.prod(lengths[a] // schedule.tile_length(a) for a in schedule.order)
+    advance = parts(nbytes, tiles * count(fold.axes))
+    if isinstance(advance, int):
+        reach = advance
+    else:
+        reach, advance = CACHE_LINE, code.intrinsic("smin", advance.value, I64(CACHE_LINE))
 
     def on_step(current: Fold) -> None:
         if current is fold:
             position = code.builder.load(cursor, typ=POINTER)
-            for byte in range(0, advance, CACHE_LINE):
+            for byte in range(0, reach, CACHE_LINE):
                 code.prefetch(code.offset(position, byte))
             code.builder.store(code.offset(position, advance), cursor)
 

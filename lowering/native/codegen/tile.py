@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from ....dialects.te.expr import Expr, Var
-from .code import I64, Value
+from .code import I64, Code, Value
 
 Point = Mapping[Var, int]
 """A point of a tile: for each unrolled variable, a constant offset from its start."""
@@ -22,6 +22,14 @@ class Span:
     length: int = 1
     alignment: int = 1
     """`start` is a multiple of this, and `length` is at most this."""
+    active: Value | None = None
+    """In the last vectors of an open loop: how many lanes are before its end."""
+
+
+def masked_span(code: Code, start: Value, stop: Value, lanes: int) -> Span:
+    """One vector from `start`, of which only the lanes before `stop` count."""
+    active = code.intrinsic("smin", code.builder.sub(stop, start), I64(lanes))
+    return Span(start, lanes, lanes, active)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +58,10 @@ class TileScope:
         free = self.free(node)
         return node, frozenset((id(axis), at) for axis, at in point.items() if at and axis in free)
 
-    def active_lanes(self, point: Point) -> int:
+    def active_lanes(self, point: Point) -> int | Value:
         assert self.lane_axis is not None
+        if (active := self.spans[self.lane_axis].active) is not None:
+            return active
         return min(self.lanes, self.spans[self.lane_axis].length - point.get(self.lane_axis, 0))
 
     def points(self, free: Set[Var], point: Point) -> Sequence[Point]:

@@ -1,6 +1,5 @@
 """Evaluates constant stages, and reads constant operands, at compile time."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,8 @@ from ....dialects.te.evaluate import evaluate
 from ....dialects.te.expr import Compute, Expr, Load, Tensor, Var, const
 from ....dialects.te.rewrite import Rewriter, substitute
 from ....dialects.te.simplify import to_affine
-from ....dialects.te.tensor import define, rebuild, redirect, schedule
-from .nest import shape_of, sizes
+from ....dialects.te.tensor import define, open_sizes, rebuild, redirect, schedule
+from .nest import most, sizes
 
 _SMALL = 1 << 16
 
@@ -34,7 +33,8 @@ def fold_stages(
         if tensor.stage is None:
             continue
         renewed = rebuild(tensor, rewriter, replaced)
-        if isinstance(stage := renewed.stage, Compute) and math.prod(shape_of(tensor)) <= _SMALL:
+        stage = renewed.stage
+        if isinstance(stage, Compute) and most(stage.axes) <= _SMALL and not open_sizes(renewed):
             reads = stage.reads()
             if reads and all(each in constants for each in reads):
                 (array,) = evaluate([renewed], {each: constants[each] for each in reads})
@@ -55,7 +55,7 @@ def read_constant(
         assert isinstance(inlined, Load)
         access = inlined
     tensor = define(axes, access)
-    if not all(each in constants for each in schedule([tensor])[:-1]):
+    if access.is_open or not all(each in constants for each in schedule([tensor])[:-1]):
         return None
     array = np.ascontiguousarray(constants[access.tensor])
     terms = (to_affine(i) * (n // array.itemsize) for i, n in zip(access.operands, array.strides))

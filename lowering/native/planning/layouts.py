@@ -7,6 +7,7 @@ convolution is a plain matrix product, and only weights need blocking, which `pa
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ....dialects.core.sizes import typical
 from ....dialects.core.types import TensorSpec
 from ....dialects.indexing import Layout
 from ....dialects.rules.inference import attrs_of
@@ -32,4 +33,4 @@ def _cost(op: Operation, choice: LayoutChoice) -> float:
         return 0
     data, written = TensorSpec.from_type(op.operands[0].type), Layout(attrs_of(op).layout)
     channels = (data.shape[written.index("C")] or 0) * written.factor("C")
-    return (data.size or 0) * itemsize(data.dtype) * (channels >= _FEWEST_CHANNELS_FOR_A_VECTOR)
+    return typical(data.count) * itemsize(data.dtype) * (channels >= _FEWEST_CHANNELS_FOR_A_VECTOR)

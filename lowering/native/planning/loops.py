@@ -2,19 +2,32 @@
 adjacent loops that are contiguous in every access."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 
-from ....dialects.core.affine import Quotient, Symbol
-from ....dialects.te.expr import Call, Var, const, walk
-from ....dialects.te.simplify import from_affine, node_of, to_affine
+from ....dialects.core.affine import Affine, Quotient, Symbol
+from ....dialects.core.polynomials import Applied
+from ....dialects.core.sizes import SizeLike, left_over, size_of
+from ....dialects.te.expr import Call, Expr, Load, Var, as_extent, const, walk
+from ....dialects.te.simplify import from_affine, to_affine
 from .cpu import Cpu
-from .nest import LoopNest, address, divisions, size, sole_variable, stride, table_axes
+from .nest import (
+    LoopNest,
+    Table,
+    address,
+    divisions,
+    exact_stride,
+    extent,
+    sole_variable,
+    stride,
+    table_axes,
+)
 
 
 def normalize(nest: LoopNest, cpu: Cpu) -> LoopNest:
     while (split := _split(nest, _shuffled_axis(nest, cpu))) is not None:
         nest = split
-    for axis in [axis for loops in _loop_lists(nest) for axis in loops if size(axis) == 1]:
+    for axis in [axis for loops in _loop_lists(nest) for axis in loops if extent(axis) == 1]:
         nest = nest.reindexed([axis], [], {axis: const(0)})
     while (merged := next(_merges(nest), None)) is not None:
         nest = merged
@@ -61,16 +74,26 @@ def _split(nest: LoopNest, kept: Var | None) -> LoopNest | None:
     """Splits one loop whose variable is divided, other than `kept`, into an outer and inner."""
     loops = {axis for each in _loop_lists(nest) for axis in each if axis is not kept}
     for node in _divisions(nest):
-        for division in divisions(to_affine(node)) if node.dtype == "int64" else ():
-            for atom, weight in division.operand.terms.items():
-                axis = node_of(atom) if isinstance(atom, Symbol) else None
-                if not isinstance(axis, Var) or axis not in loops or division.divisor % weight:
-                    continue
-                block = division.divisor // abs(weight)
-                if 1 < block < size(axis) and size(axis) % block == 0:
-                    outer, inner = Var(axis.name, size(axis) // block), Var(axis.name, block)
-                    return nest.reindexed([axis], [outer, inner], {axis: outer * block + inner})
+        for axis, block in _blocks(to_affine(node)) if node.dtype == "int64" else ():
+            if axis not in loops or (whole := extent(axis)) in (0, block) or block == 1:
+                continue
+            if (blocks := left_over(whole, block)) * block == whole:
+                outer, inner = (Var(axis.name, as_extent(each)) for each in (blocks, block))
+                return nest.reindexed([axis], [outer, inner], {axis: outer * block + inner})
     return None
+
+
+def _blocks(index: Affine) -> Iterator[tuple[Var, SizeLike]]:
+    """Each variable that is divided, with the length of the runs in which its quotient stays."""
+    for division in divisions(index):
+        for atom, weight in division.operand.terms.items():
+            axis = sole_variable(Affine({atom: 1}))
+            if axis is not None and division.divisor % weight == 0:
+                yield axis, division.divisor // abs(weight)
+    if isinstance(quotient := index.atom, Applied) and quotient.function == "floordiv":
+        dividend, divisor = quotient.operands
+        if (axis := sole_variable(dividend)) is not None and divisor.low >= 0:
+            yield axis, size_of(divisor)
 
 
 def _merges(nest: LoopNest) -> Iterator[LoopNest]:
@@ -78,11 +101,27 @@ def _merges(nest: LoopNest) -> Iterator[LoopNest]:
     accesses = nest.accesses()
     for loops in _loop_lists(nest):
         for outer, inner in pairwise(loops):
-            block = size(inner)
-            steps = ((stride(each, outer), stride(each, inner)) for each in accesses)
-            if block and all(b is not None and a == b * block for a, b in steps):
-                both = Var(inner.name, size(outer) * block)
+            block = extent(inner)
+            steps = ((exact_stride(each, outer), exact_stride(each, inner)) for each in accesses)
+            if block == 0 or not all(b is not None and a == b * block for a, b in steps):
+                continue
+            both = Var(inner.name, as_extent(extent(outer) * block))
+            if isinstance(block, int):
                 values = {outer: both // block, inner: both % block}
-                merged = nest.reindexed([outer, inner], [both], values)
-                if not any(both in node.free for node in _divisions(merged)):
-                    yield merged
+            elif _only_in_addresses(nest, {outer, inner}):
+                values = {outer: const(0), inner: both}
+            else:
+                continue
+            merged = nest.reindexed([outer, inner], [both], values)
+            if not any(both in node.free for node in _divisions(merged)):
+                yield merged
+
+
+def _only_in_addresses(nest: LoopNest, axes: set[Var]) -> bool:
+    def is_free_of_them(node: Expr) -> bool:
+        if isinstance(node, Load):
+            return not isinstance(node.tensor, Table) or axes.isdisjoint(node.free)
+        return not (isinstance(node, Var) and node in axes) and all(map(visit, node.operands))
+
+    visit = cache(is_free_of_them)
+    return visit(nest.value)

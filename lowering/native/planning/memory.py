@@ -1,34 +1,38 @@
-"""Buffer assignment: each tensor is a view of a buffer, and temporaries share one arena."""
+"""Buffer assignment: each tensor is a view of a buffer."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, starmap
 
 import numpy as np
 
 from ....dialects.core.affine import Affine
+from ....dialects.core.polynomials import multiply
+from ....dialects.core.sizes import SizeLike, affine_of, size_of
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Expr, Load, Tensor, load
 from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.simplify import from_affine, to_affine
+from ....dialects.te.simplify import from_affine, is_size, to_affine
 from .cpu import CACHE_LINE
-from .nest import LoopNest, Table, itemsize, shape_of, sizes
+from .nest import LoopNest, Table, extents, itemsize, shape_of
 
 
 @dataclass(eq=False)
 class Buffer:
     dtype: str
-    length: int
+    length: SizeLike
     array: Array | None = None
     """The elements of a constant."""
     is_temporary: bool = False
+    is_swapped: bool = False
+    """Whether it trades memory with another buffer, as a loop's variable does with its next."""
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> SizeLike:
         return self.length * itemsize(self.dtype)
 
 
@@ -37,8 +41,8 @@ class BufferView:
     """Where a tensor lies in a buffer. The offset and strides count elements."""
 
     buffer: Buffer
-    offset: int
-    strides: tuple[int, ...]
+    offset: SizeLike
+    strides: tuple[SizeLike, ...]
 
     @staticmethod
     def of_new_buffer(
@@ -49,8 +53,8 @@ class BufferView:
         return BufferView(Buffer(tensor.dtype, math.prod(shape), array, is_temporary), 0, strides)
 
     def position(self, indices: Sequence[Expr]) -> Affine:
-        terms = (to_affine(index) * step for index, step in zip(indices, self.strides))
-        return sum(terms, Affine(constant=self.offset))
+        pairs = zip(map(to_affine, indices), map(affine_of, self.strides))
+        return sum(starmap(multiply, pairs), affine_of(self.offset))
 
 
 class Pointer(Tensor):
@@ -89,15 +93,15 @@ def place_in_target(nest: LoopNest, views: dict[Tensor, BufferView]) -> bool:
     source = nest.value
     if not isinstance(source, Load) or source.tensor in views or nest.is_serial:
         return False
-    if shape_of(source.tensor) != sizes(nest.axes):
+    if shape_of(source.tensor) != extents(nest.axes):
         return False
     if any(to_affine(index) != to_affine(axis) for index, axis in zip(source.operands, nest.axes)):
         return False
     shifts = [to_affine(at) - to_affine(axis) for at, axis in zip(nest.target.operands, nest.axes)]
-    if any(shift.terms for shift in shifts):
+    if not all(is_size(atom) for shift in shifts for atom in shift.terms):
         return False
     target = views[nest.target.tensor]
-    offset = sum(shift.constant * step for shift, step in zip(shifts, target.strides))
+    offset = sum(size_of(shift) * step for shift, step in zip(shifts, target.strides))
     views[source.tensor] = BufferView(target.buffer, target.offset + offset, target.strides)
     return True
 
@@ -123,7 +127,7 @@ def in_one_block(arrays: Sequence[Array]) -> list[Array]:
 
     From 4 MB on, NumPy asks Linux for huge pages, which save TLB misses when weights are streamed.
     """
-    *starts, total = accumulate((_whole_lines(each.nbytes) for each in arrays), initial=0)
+    *starts, total = accumulate((whole_lines(each.nbytes) for each in arrays), initial=0)
     block = aligned_empty([total], "uint8")
     copies = [np.ndarray(each.shape, each.dtype, block, at) for each, at in zip(arrays, starts)]
     for copy, each in zip(copies, arrays):
@@ -131,36 +135,5 @@ def in_one_block(arrays: Sequence[Array]) -> list[Array]:
     return copies
 
 
-def _whole_lines(nbytes: int) -> int:
+def whole_lines(nbytes: int) -> int:
     return -(-nbytes // CACHE_LINE) * CACHE_LINE
-
-
-@dataclass
-class Arena:
-    """One allocation for all temporaries. Buffers with disjoint live ranges may share bytes."""
-
-    offsets: dict[Buffer, int] = field(default_factory=dict[Buffer, int])
-    nbytes: int = 0
-
-    @staticmethod
-    def plan(steps: Sequence[Iterable[Buffer]], guard: int = 0) -> Arena:
-        """Assigns offsets by first fit. `steps` lists the buffers in use at each point in time.
-
-        With a `guard`, that many bytes are left free around each buffer, and nothing is reused.
-        """
-        last = {buffer: time for time, buffers in enumerate(steps) for buffer in buffers}
-        arena, live = Arena(nbytes=guard), list[tuple[int, int, Buffer]]()
-        for time, buffers in enumerate(steps):
-            live = [each for each in live if guard or last[each[2]] >= time]
-            for buffer in buffers:
-                if not buffer.is_temporary or buffer in arena.offsets:
-                    continue
-                needed, start = _whole_lines(buffer.nbytes) + guard, guard
-                for taken, end, _ in sorted(live, key=lambda each: each[0]):
-                    if taken - start >= needed:
-                        break
-                    start = end
-                live.append((start, start + needed, buffer))
-                arena.offsets[buffer] = start
-                arena.nbytes = max(arena.nbytes, start + needed)
-        return arena

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import cached_property, reduce
+from typing import Any, cast
 
 import numpy as np
 
-from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
+from ....dialects.core.affine import Affine, Atom, Quotient, Remainder, Symbol
+from ....dialects.core.polynomials import compute, factors, multiply
+from ....dialects.core.sizes import SizeLike, affine_of, size_of, symbols_of, typical
 from ....dialects.core.types import Array
 from ....dialects.te.expr import (
     Call,
@@ -18,14 +21,17 @@ from ....dialects.te.expr import (
     Fold,
     FoldResult,
     Load,
+    OpenSize,
     Tensor,
     Var,
+    as_expr,
+    exact_size,
     fold_results,
     loads,
     walk,
 )
 from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.simplify import node_of, simplify_node, to_affine
+from ....dialects.te.simplify import is_size, node_of, simplify_node, to_affine
 
 
 class Table(Tensor):
@@ -89,12 +95,36 @@ class LoopNest:
 
         return self.rewritten(Rewriter(values, visit), swap(self.axes))
 
+    @cached_property
+    def is_open(self) -> bool:
+        return any(each.is_open for each in (*self.axes, *self.expressions))
+
+    def open_sizes(self) -> list[SizeLike]:
+        """Those of the loops, and then those in the expressions."""
+        if not self.is_open:
+            return []
+        loops = [*self.axes, *(axis for fold in self.folds() for axis in fold.axes)]
+        inside = (node.size for node in walk(self.expressions) if isinstance(node, OpenSize))
+        return [*extents(loops), *inside]
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The sizes that the nest's code takes as arguments."""
+        return symbols_of(self.open_sizes())
+
     def signature(self) -> Hashable:
-        """A key that is equal for nests that differ only in which tensors they access."""
+        """A key that is equal for nests that differ only in their tensors and their symbols."""
         numbers: dict[int, int] = {}
+        arithmetic: dict[Hashable, tuple[int]] = {}
 
         def number(*things: object) -> tuple[int, ...]:
             return tuple(numbers.setdefault(id(each), len(numbers)) for each in things)
+
+        def step(*key: Hashable) -> tuple[int]:
+            return arithmetic.setdefault(key, (len(arithmetic),))
+
+        def leaf(symbol: Symbol) -> tuple[int]:
+            return step(self.symbols.index(symbol), symbol.low, symbol.high)
 
         def describe(node: Expr) -> Hashable:
             match node:
@@ -107,9 +137,11 @@ class LoopNest:
                 case Call():
                     return node.primitive
                 case _:
-                    return repr(node.value) if isinstance(node, Const) else None
+                    return repr(node.value) if isinstance(node, Const) else type(node)
 
-        head = number(*self.axes), sizes(self.axes), self.is_serial
+        known: dict[Any, Any] = {}
+        opened = tuple(compute(affine_of(each), leaf, step, known) for each in self.open_sizes())
+        head = number(*self.axes), sizes(self.axes), self.is_serial, opened, tuple(arithmetic)
         body = [(describe(n), n.dtype, number(n, *n.operands)) for n in walk(self.expressions)]
         return head, *body, number(self.value)
 
@@ -118,8 +150,17 @@ def table_axes(value: Expr) -> set[Var]:
     return {v for each in loads([value]) if isinstance(each.tensor, Table) for v in each.free}
 
 
+def extent(axis: Var) -> SizeLike:
+    return exact_size(axis.extent)
+
+
+def extents(axes: Iterable[Var]) -> tuple[SizeLike, ...]:
+    return tuple(map(extent, axes))
+
+
 def size(axis: Var) -> int:
-    return cast(int, axis.extent)
+    """The length of a loop. That of an open loop is a typical one, good only for choices."""
+    return max(typical(extent(axis)), int(axis.is_open))
 
 
 def sizes(axes: Iterable[Var]) -> tuple[int, ...]:
@@ -130,8 +171,13 @@ def count(axes: Iterable[Var]) -> int:
     return math.prod(sizes(axes))
 
 
-def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    return cast(tuple[int, ...], tensor.shape)
+def most(axes: Iterable[Var]) -> int:
+    """The largest number of points that the loops can have."""
+    return math.prod(as_expr(axis.extent).high for axis in axes)
+
+
+def shape_of(tensor: Tensor) -> tuple[SizeLike, ...]:
+    return tuple(map(exact_size, tensor.shape))
 
 
 def itemsize(dtype: str) -> int:
@@ -143,15 +189,43 @@ def address(access: Load) -> Affine:
     return to_affine(access.operands[0])
 
 
-def stride(access: Load, axis: Var) -> int | None:
-    """The stride of a flat access along `axis`, in elements, or `None` if it is not constant."""
+def address_terms(access: Load) -> tuple[dict[Atom, SizeLike], SizeLike]:
+    """The address as a stride for each atom that moves, and an offset. Both may be open."""
+    position = address(access)
+    if not access.is_open:
+        return dict(position.terms), position.constant
+    strides: dict[Atom, Affine] = {}
+    offset = Affine(constant=position.constant)
+    for atom, coefficient in position.terms.items():
+        fixed = [each for each in factors(atom) if all(map(is_size, each.terms))]
+        weight = reduce(multiply, fixed, Affine(constant=coefficient))
+        match [each.atom for each in factors(atom) if each not in fixed]:
+            case []:
+                offset += weight
+            case [moving] if moving is not None:
+                strides[moving] = weight + strides.get(moving, 0)
+            case _:
+                strides[atom] = Affine(constant=coefficient)
+    return {atom: size_of(each) for atom, each in strides.items()}, size_of(offset)
+
+
+def exact_stride(access: Load, axis: Var) -> SizeLike | None:
+    """The stride of a flat access along `axis`, in elements, or `None` if it has none."""
+    if axis not in access.free:
+        return 0
     step = 0
-    for atom, coefficient in address(access).terms.items():
+    for atom, weight in address_terms(access)[0].items():
         if isinstance(atom, Symbol) and node_of(atom) is axis:
-            step = coefficient
+            step = weight
         elif any(axis in node_of(each).free for each in Affine({atom: 1}).symbols()):
             return None
     return step
+
+
+def stride(access: Load, axis: Var) -> int | None:
+    """As `exact_stride`, with a typical value for one that is open."""
+    step = exact_stride(access, axis)
+    return None if step is None else typical(step)
 
 
 def sole_variable(affine: Affine) -> Var | None:

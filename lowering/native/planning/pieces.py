@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ....dialects.core.affine import Affine, Symbol
+from ....dialects.core.sizes import SizeLike, maximum, minimum, size_of
 from ....dialects.te.bounds import clamp_index
-from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, call, const, load, walk
+from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, as_extent, call, const, load, walk
 from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.simplify import node_of, simplify_node, to_affine
-from .nest import LoopNest, Table, count, divisions, shape_of, size, sole_variable
+from ....dialects.te.simplify import is_size, node_of, simplify_node, to_affine
+from .nest import LoopNest, Table, count, divisions, extent, shape_of, sole_variable
 
 _MOST_PIECES = 512
 _MANY_CUTS = 32
@@ -26,37 +27,71 @@ def cut(nest: LoopNest) -> list[LoopNest]:
         has_room = not piece.is_serial and len(done) + len(pending) < _MOST_PIECES
         cuts = list(_cuts(piece)) if has_room else []
         if not cuts:
-            done.append(piece)
+            parts = _cut_at_an_open_size(piece) if has_room and piece.is_open else None
+            done += [piece] * (parts is None)
+            pending += parts or ()
             continue
         position, points = min(cuts, key=lambda each: each[0])
         # One cut may decide other conditions, but each cut rewrites all that remain.
         if len(along := [p for at, each in cuts if at == position for p in each]) > _MANY_CUTS:
             points = along
         axis = piece.axes[position]
-        for start, stop in pairwise(sorted({0, *points, size(axis)})):
-            part = Var(axis.name, stop - start)
-            pending.append(piece.reindexed([axis], [part], {axis: part + start}))
+        for start, stop in pairwise([*sorted({0, *points}), extent(axis)]):
+            pending += _part(piece, axis, start, stop)
     return done[::-1]
+
+
+def _part(nest: LoopNest, axis: Var, start: SizeLike, stop: SizeLike) -> list[LoopNest]:
+    """The nest over a range of one axis, unless that is known to be empty."""
+    if (length := maximum(minimum(stop, extent(axis)) - start, 0)) == 0:
+        return []
+    part = Var(axis.name, as_extent(length))
+    return [nest.reindexed([axis], [part], {axis: part + start})]
+
+
+def _tests(nest: LoopNest) -> Iterator[tuple[Call, Affine | None]]:
+    """Each division of indices, and each comparison with a gap that is `>= 0` if it holds."""
+    for node in walk(nest.expressions):
+        if isinstance(node, Call) and node.operands[0].dtype == INDEX:
+            if node.primitive in ("lt", "le"):
+                gap = to_affine(node.operands[1]) - to_affine(node.operands[0])
+                yield node, gap - int(node.primitive == "lt")
+            elif node.primitive in ("floordiv", "mod"):
+                yield node, None
+
+
+def _cut_at_an_open_size(nest: LoopNest) -> list[LoopNest] | None:
+    """Cuts once, where a condition flips or where the last whole block of an open axis ends."""
+    for node, gap in _tests(nest):
+        if gap is None:
+            axis, end = _ragged_end(to_affine(node)) or (None, 0)
+            if axis in set(nest.axes) and axis is not None and end not in (0, extent(axis)):
+                return _part(nest, axis, 0, end) + _part(nest, axis, end, extent(axis))
+        elif len(moving := [atom for atom in gap.terms if not is_size(atom)]) == 1:
+            axis, weight = sole_variable(Affine({moving[0]: 1})), gap.terms[moving[0]]
+            if axis in set(nest.axes) and axis is not None:
+                rest = size_of(gap - Affine({moving[0]: weight}))
+                flip = maximum(-(rest // weight) if weight > 0 else rest // -weight + 1, 0)
+                before, after = (_given(nest, node, (weight > 0) == side) for side in (False, True))
+                return _part(before, axis, 0, flip) + _part(after, axis, flip, extent(axis))
+    return None
+
+
+def _given(nest: LoopNest, condition: Expr, holds: bool) -> LoopNest:
+    return nest.rewritten(Rewriter(visit=lambda node: const(holds) if node is condition else node))
 
 
 def _cuts(nest: LoopNest) -> Iterator[tuple[int, list[int]]]:
     """The possible splits, each as an axis's position and the indices at which to split it."""
     positions = {axis: position for position, axis in enumerate(nest.axes)}
-    for node in walk(nest.expressions):
-        if not isinstance(node, Call) or node.operands[0].dtype != INDEX:
-            continue
-        if node.primitive in ("lt", "le"):
-            gap = to_affine(node.operands[1]) - to_affine(node.operands[0])
-            found = _sign_change(gap - 1 if node.primitive == "lt" else gap)
-        elif node.primitive in ("floordiv", "mod"):
-            found = _ragged_end(to_affine(node))
+    for node, gap in _tests(nest):
+        if gap is not None:
+            axis, points = _sign_change(gap) or (None, ())
         else:
-            continue
-        if found is None:
-            continue
-        axis, points = found
-        if axis in positions and (inside := [each for each in points if 0 < each < size(axis)]):
-            yield positions[axis], inside
+            axis, *points = _ragged_end(to_affine(node)) or (None, 0)
+        if axis is not None and axis in positions:
+            inside = [each for each in points if isinstance(each, int) and 0 < each <= axis.high]
+            yield from [(positions[axis], inside)] * bool(inside)
 
 
 def _sign_change(gap: Affine) -> tuple[Var, list[int]] | None:
@@ -73,24 +108,34 @@ def _sign_change(gap: Affine) -> tuple[Var, list[int]] | None:
     return (axis, [first_possible, first_certain]) if first_certain - first_possible <= 1 else None
 
 
-def _ragged_end(index: Affine) -> tuple[Var, list[int]] | None:
+def _ragged_end(index: Affine) -> tuple[Var, SizeLike] | None:
     """Loop peeling for `axis // k`: the index at which the last whole block of `k` ends."""
     for division in divisions(index):
-        if (axis := sole_variable(division.operand)) is not None:
-            return axis, [(axis.high + 1) // division.divisor * division.divisor]
+        if (axis := sole_variable(division.operand)) is not None and axis.is_loop:
+            return axis, extent(axis) // division.divisor * division.divisor
     return None
 
 
 def make_safe(nest: LoopNest) -> LoopNest:
-    """If-conversion: turns each `if` into a select, and clamps indices that may be out of range."""
+    """If-conversion: turns each `if` into a select, and keeps the loads under it in range."""
+    confine = Rewriter(visit=_confined)
 
     def visit(node: Expr) -> Expr:
         if isinstance(node, Call) and node.primitive == "if":
-            return call("select", *node.operands)
-        if not isinstance(node, Load) or isinstance(node.tensor, Table):
-            return node
-        if 0 in (shape := shape_of(node.tensor)):
-            return const(0, node.dtype)
-        return load(node.tensor, list(map(clamp_index, node.operands, shape)))
+            condition, *sides = node.operands
+            return call("select", condition, *map(confine, sides))
+        return node
 
     return nest.rewritten(Rewriter(visit=visit))
+
+
+def _confined(node: Expr) -> Expr:
+    if not isinstance(node, Load) or isinstance(node.tensor, Table):
+        return node
+    if 0 in (shape := shape_of(node.tensor)):
+        return const(0, node.dtype)
+    indices = list(map(clamp_index, node.operands, node.tensor.shape))
+    # A tensor that turns out empty is read at its start, where every buffer has bytes to spare.
+    clamped = (size for size, old, new in zip(shape, node.operands, indices) if old is not new)
+    has_elements = minimum(1, *(size > 0 for size in clamped))
+    return load(node.tensor, [index * has_elements for index in indices])

@@ -18,7 +18,7 @@ from ....dialects.te.simplify import simplify
 from ....dialects.te.tensor import rebuild, redirect, schedule
 from .constants import read_constant
 from .cpu import Cpu
-from .nest import Table, count, size
+from .nest import Table, count, extent, extents, size
 
 # Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.
 _TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
@@ -82,7 +82,7 @@ def apply_winograd(
                 found.weights, [found.ky, found.kx, found.c, found.o], constants
             )
             if weights is not None and np.isfinite(weights).all():
-                renewed = _rewrite(renewed, found, weights, m, constants)
+                renewed = _rewrite(renewed, found, weights, m, constants, keep)
         replaced[tensor] = renewed
         if tensor in keep:
             keep.add(renewed)
@@ -104,6 +104,8 @@ def _match(tensor: Tensor) -> _Convolution | None:
         return None
     ky, kx = (next((k for k in fold.axes if _slides(data, at, k)), None) for at in (y, x))
     channels = [k for k in fold.axes if k is not ky and k is not kx]
+    if any(axis.is_open for axis in (*fold.axes, o)):
+        return None
     if ky is None or kx is None or len(channels) != 1 or not weights.free <= {*fold.axes, o}:
         return None
     return _Convolution(data, weights, batch, y, x, o, ky, kx, channels[0])
@@ -126,7 +128,9 @@ def _best_tile(conv: _Convolution, cpu: Cpu) -> int | None:
 
     def cost(m: int | None) -> float:
         side, points = (m, (m + 2) ** 2) if m else (1, 9)
-        tiles = count(conv.batch) * -(-size(conv.y) // side) * -(-size(conv.x) // side)
+        # An open batch is often 1.
+        images = count(axis for axis in conv.batch if not axis.is_open)
+        tiles = images * -(-size(conv.y) // side) * -(-size(conv.x) // side)
         arithmetic = tiles * points * size(conv.c) * outputs
         traffic = points * size(conv.c) * size(conv.o) * 4 * _WEIGHT_BYTE
         transforms = tiles * points * (inputs + outputs) * _TRANSFORMED_VECTOR if m else 0
@@ -136,11 +140,16 @@ def _best_tile(conv: _Convolution, cpu: Cpu) -> int | None:
 
 
 def _rewrite(
-    tensor: Tensor, conv: _Convolution, weights: Array, m: int, constants: dict[Tensor, Array]
+    tensor: Tensor,
+    conv: _Convolution,
+    weights: Array,
+    m: int,
+    constants: dict[Tensor, Array],
+    keep: set[Tensor],
 ) -> Tensor:
     spread, stretch, gather = (np.array(each) for each in _TRANSFORMS[m])
-    side, batch = m + 2, [size(axis) for axis in conv.batch]
-    rows, columns = -(-size(conv.y) // m), -(-size(conv.x) // m)
+    side, batch = m + 2, extents(conv.batch)
+    rows, columns = ((extent(axis) + m - 1) // m for axis in (conv.y, conv.x))
     channels, filters = size(conv.c), size(conv.o)
 
     both_ways = np.kron(stretch, stretch).astype(np.float32)
@@ -151,7 +160,7 @@ def _rewrite(
         *n, y, x, c = at
         values = {conv.y: y, conv.x: x, conv.c: c, conv.ky: const(0), conv.kx: const(0)}
         element = substitute(conv.data, values | dict(zip(conv.batch, n)))
-        return te.if_then_else((y < size(conv.y) + 2) & (x < size(conv.x) + 2), element, 0)
+        return te.if_then_else((y < extent(conv.y) + 2) & (x < extent(conv.x) + 2), element, 0)
 
     def transform(table: Table, a: Expr, b: Expr, element: Callable[[Expr, Expr], Expr]) -> Expr:
         i, j = te.reduce_axis((0, side)), te.reduce_axis((0, side))
@@ -176,6 +185,12 @@ def _rewrite(
         [side, side, *batch, rows, columns, channels], forth, f"{name} (Winograd in)"
     )
     sums = te.compute([side, side, *batch, rows, columns, filters], multiply, f"{name} (Winograd)")
-    result = te.compute(tensor.shape, back, f"{name} (Winograd out)")
+    if conv.y.is_open or conv.x.is_open:
+        # A part of a tile is unrolled for its length, so open sizes store whole tiles.
+        whole = te.compute([*batch, rows * m, columns * m, filters], back, f"{name} (Winograd out)")
+        whole.sources, result = tensor.sources, te.compute(tensor.shape, whole, name)
+        keep.add(whole)
+    else:
+        result = te.compute(tensor.shape, back, f"{name} (Winograd out)")
     padded.sources = tiles.sources = sums.sources = result.sources = tensor.sources
     return result

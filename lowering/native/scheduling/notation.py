@@ -12,7 +12,7 @@ from dataclasses import replace
 from ....dialects.core.errors import Error
 from ....dialects.te.expr import Var
 from ..planning.cpu import Cpu
-from ..planning.nest import LoopNest, size, stride, table_axes
+from ..planning.nest import LoopNest, extent, most, size, stride, table_axes
 from .schedule import Schedule, lanes_for, with_tasks
 
 _WORDS = ("order", "tile", "vector")
@@ -26,7 +26,11 @@ def loop_names(nest: LoopNest) -> dict[Var, str]:
     return {axis: f"i{position}" for position, axis in enumerate(nest.axes)}
 
 
-def format_lengths(nest: LoopNest, length: Callable[[Var], int]) -> str:
+def format_extent(axis: Var) -> str:
+    return f"({extent(axis)})" if axis.is_open else str(extent(axis))
+
+
+def format_lengths(nest: LoopNest, length: Callable[[Var], object]) -> str:
     return ",".join(f"{name}:{length(axis)}" for axis, name in loop_names(nest).items()) or "none"
 
 
@@ -61,7 +65,7 @@ def parse_schedule(text: str, nest: LoopNest, chosen: Schedule, cpu: Cpu) -> Sch
     _check(nest, wanted, widest)
     if vector is chosen.lane_axis:
         wanted = replace(wanted, panel=chosen.panel)
-    if any(ours is not theirs for ours, theirs in zip(order, chosen.order)):
+    if chosen.grows or any(ours is not theirs for ours, theirs in zip(order, chosen.order)):
         return with_tasks(nest, wanted)
     # The scheduler sized its tasks for the caches, so they are only rounded to whole tiles.
     tiles = {axis: -(-chosen.block_length(axis) // wanted.tile_length(axis)) for axis in order}
@@ -108,7 +112,7 @@ def _check(nest: LoopNest, schedule: Schedule, widest: int) -> None:
     tabled, unrolled = table_axes(nest.value), list[int]()
     for axis, name in loop_names(nest).items():
         length, is_vector = schedule.tile_length(axis), axis is schedule.lane_axis
-        if length > size(axis) + _LONGEST_OVERHANG:
+        if length > most([axis]) + _LONGEST_OVERHANG:
             raise Error(f"the tile {name}:{length} is over {_LONGEST_OVERHANG} past its loop's end")
         if axis in tabled and (is_vector or length != size(axis)):
             raise Error(
@@ -122,6 +126,6 @@ def _check(nest: LoopNest, schedule: Schedule, widest: int) -> None:
                 f"the tile along the vector axis must be a multiple of {widest} or a smaller "
                 f"power of two from 2, but is {name}:{length}"
             )
-        unrolled.append(-(-min(length, size(axis)) // (schedule.lanes if is_vector else 1)))
+        unrolled.append(-(-min(length, most([axis])) // (schedule.lanes if is_vector else 1)))
     if (total := math.prod(unrolled)) > _MOST_UNROLLED:
         raise Error(f"a tile may hold {_MOST_UNROLLED} vectors or scalars, but this has {total}")

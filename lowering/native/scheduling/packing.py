@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ....dialects.core.sizes import typical
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Expr, Load, Var, load
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify
 from ..planning.constants import strided
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import LoopNest, address, size, sizes
-from .schedule import Schedule
+from ..planning.nest import LoopNest, address, extent, extents
+from .schedule import Schedule, parts
 
 
 def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNest | None]:
@@ -27,16 +28,17 @@ def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNe
     outer = [each for each in nest.axes if each in source.free and each is not axis]
     reduced = [each for fold in nest.folds() for each in fold.axes if each in source.free]
     width = schedule.tile_length(axis)
-    shape = [*sizes(outer), -(-size(axis) // width), *sizes(reduced), width]
+    shape = [*extents(outer), parts(extent(axis), width), *extents(reduced), width]
     indices: list[Expr] = [*outer, axis // width, *reduced, axis % width]
     terms = [index * math.prod(shape[place + 1 :]) for place, index in enumerate(indices)]
-    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=pointer.buffer.array is None)
+    is_late = pointer.buffer.array is None or source.is_open
+    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=is_late)
     packed = load(Pointer(buffer), [simplify(sum(terms[1:], terms[0]))])
     nest = nest.rewritten(Rewriter(visit=lambda node: packed if node is source else node))
     schedule = replace(schedule, panel=packed)
     if buffer.is_temporary:
         return nest, schedule, LoopNest((*outer, *reduced, axis), packed, source)
-    buffer.array = np.empty(shape, source.dtype)
+    buffer.array = np.empty(list(map(typical, shape)), source.dtype)
     _fill(np.moveaxis(buffer.array, len(outer), -2), source, [*outer, *reduced, axis])
     return nest, schedule, None
 

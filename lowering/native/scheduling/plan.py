@@ -1,17 +1,21 @@
-"""What the native pipeline gives the code generator: scheduled loop nests, in order."""
+"""What the native pipeline gives the code generator: scheduled loop nests and effects, in order."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
 from xdsl.ir import Operation
 
+from ....dialects.core.affine import Symbol
+from ....dialects.core.sizes import SizeLike, typical
 from ....dialects.core.types import Array
-from ....dialects.te.expr import Call, FoldResult, walk
+from ....dialects.te.expr import Call, FoldResult, Tensor, walk
 from ....dialects.te.primitives import is_float
+from ...stages.effects import Assign, Effect, Jump, Label
 from ..planning.memory import Arena, Buffer, Pointer
-from ..planning.nest import LoopNest, count, itemsize
+from ..planning.nest import LoopNest, extents, itemsize
 from .schedule import Schedule
 
 Progress = Callable[[int, int], None]
@@ -36,50 +40,82 @@ class Kernel:
     @cached_property
     def work(self) -> int:
         """Its operations or its bytes, whichever are more: a rough measure of its time."""
-        return max(operations(self.nest, only_floats=False), traffic(self.nest))
+        return max(total(operations(self.nest, only_floats=False)), total(traffic(self.nest)))
+
+
+Step = Kernel | Effect
 
 
 @dataclass(frozen=True)
 class Plan:
-    inputs: Sequence[Buffer]
-    outputs: Sequence[tuple[Buffer, tuple[int, ...]]]
-    """Each result's buffer and shape."""
-    kernels: Sequence[Kernel]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    steps: Sequence[Step]
+    buffers: Mapping[Tensor, Buffer]
+    """Those of the inputs, the outputs and the effects' tensors."""
+    measured: Mapping[Symbol, tuple[int, int]]
+    """The input and the axis at which each of the inputs' symbols is measured."""
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [each for each in self.steps if isinstance(each, Kernel)]
+
+    def buffers_of(self, step: Step) -> list[Buffer]:
+        if isinstance(step, Kernel):
+            return [pointer.buffer for pointer in step.pointers]
+        variables = step.variables if isinstance(step, Assign) else ()
+        return [self.buffers[each] for each in (*step.tensors, *variables)]
 
     def constants(self) -> dict[Buffer, Array]:
-        """The constants that kernels read, in order of first use."""
-        buffers = (pointer.buffer for kernel in self.kernels for pointer in kernel.pointers)
+        """The constants that are read, in order of first use."""
+        buffers = (buffer for step in self.steps for buffer in self.buffers_of(step))
         return {buffer: buffer.array for buffer in buffers if buffer.array is not None}
 
     def arena(self, guard: int = 0) -> Arena:
         """Places the temporaries. The kernels between two barriers may run at the same time."""
         in_use: list[list[Buffer]] = [[]]
-        for kernel in self.kernels:
-            in_use[-1] += [pointer.buffer for pointer in kernel.pointers]
-            if kernel.is_awaited:
+        labels: dict[Step, int] = {}
+        for step in self.steps:
+            in_use[-1] += self.buffers_of(step)
+            if isinstance(step, Label):
+                labels[step] = len(in_use) - 1
+            elif isinstance(step, Jump) and (start := labels.get(step.target)) is not None:
+                # What a loop reads from before it must last until its last trip.
+                older = {buffer for each in in_use[:start] for buffer in each}
+                in_use[-1] += [
+                    buffer for each in in_use[start:] for buffer in each if buffer in older
+                ]
+            if not isinstance(step, Kernel) or step.is_awaited:
                 in_use.append([])
         return Arena.plan(in_use, guard)
 
 
-def operations(nest: LoopNest, only_floats: bool = True) -> int:
+Amount = list[tuple[SizeLike, ...]]
+"""A sum of products. It is left as that, since only a profile needs it for open sizes."""
+
+
+def total(amount: Amount, value_of: Callable[[SizeLike], int] = typical) -> int:
+    return sum(math.prod(map(value_of, product)) for product in amount)
+
+
+def operations(nest: LoopNest, only_floats: bool = True) -> Amount:
     """The scalar operations that a nest carries out."""
     folds = [n for n in walk([nest.value]) if isinstance(n, FoldResult)]
-    axes = [*nest.axes, *(axis for each in folds for axis in each.fold.axes)]
+    axes = dict.fromkeys([*nest.axes, *(axis for each in folds for axis in each.fold.axes)])
     carried = {a: each.free.union(each.fold.axes) for each in folds for a in each.fold.accumulators}
-    total = 0
+    amount: Amount = []
     for node in walk([nest.value]):
         if isinstance(node, Call) and (is_float(node.dtype) or not only_floats):
             free = node.free.union(*(carried.get(each, ()) for each in node.free))
-            total += count({axis for axis in axes if axis in free})
-    return total
+            amount.append(extents(axis for axis in axes if axis in free))
+    return amount
 
 
-def traffic(nest: LoopNest) -> int:
+def traffic(nest: LoopNest) -> Amount:
     """The bytes that a nest touches, each counted once."""
-    touched: dict[Buffer, int] = {}
+    touched: dict[Buffer, Amount] = {}
     for access in nest.accesses():
-        pointer = cast(Pointer, access.tensor)
-        loops = [each for each in access.free if each.is_loop]
-        length = min(count(loops), pointer.buffer.length) * itemsize(access.dtype)
-        touched[pointer.buffer] = max(length, touched.get(pointer.buffer, 0))
-    return sum(touched.values())
+        buffer, loops = cast(Pointer, access.tensor).buffer, (a for a in access.free if a.is_loop)
+        amount = min([(*extents(loops), itemsize(access.dtype))], [(buffer.nbytes,)], key=total)
+        touched[buffer] = max(amount, touched.get(buffer, []), key=total)
+    return [product for amount in touched.values() for product in amount]

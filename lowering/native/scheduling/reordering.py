@@ -53,7 +53,7 @@ def in_patches(nest: LoopNest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
 def _stores(nest: LoopNest, cpu: Cpu) -> Stores:
     target, (*others, axis) = nest.target, nest.axes
     pointer, width = target.tensor, itemsize(target.dtype)
-    if not isinstance(pointer, Pointer) or stride(target, axis) != 1:
+    if not isinstance(pointer, Pointer) or stride(target, axis) != 1 or nest.is_open:
         return Stores.CACHED
     if _nbytes(target) <= _STREAMED_CACHES * cpu.l2_bytes or not _is_strided(target):
         return Stores.CACHED
@@ -65,7 +65,8 @@ def _stores(nest: LoopNest, cpu: Cpu) -> Stores:
 
 
 def _in_boxes(nest: LoopNest, tiled: Schedule, source: Load, cpu: Cpu) -> Schedule:
-    large = [e for e in nest.accesses() if _is_strided(e) and _nbytes(e) > cpu.l2_bytes]
+    accesses = () if nest.is_open else nest.accesses()
+    large = [e for e in accesses if _is_strided(e) and _nbytes(e) > cpu.l2_bytes]
     fetched = [e for e in large if e is not nest.target or tiled.stores is not Stores.STREAMED]
     room = cpu.l2_bytes // _BOXES_IN_CACHE * 2 // max(len(large), 2) if large else cpu.l1_bytes
     width = max(itemsize(each.dtype) for each in (nest.target, source))

@@ -1,12 +1,13 @@
 """A plan as the text that `relax-plan` prints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from ....dialects.te.expr import Load
+from ...stages.effects import Assign, Count, Effect, Jump, Label, ReadSize, Require
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import address, size, sizes
-from .notation import format_lengths, format_schedule
+from ..planning.nest import address, count, size
+from .notation import format_extent, format_lengths, format_schedule
 from .plan import Kernel, Plan
 from .schedule import Stores
 
@@ -14,22 +15,53 @@ from .schedule import Stores
 def format_plan(plan: Plan) -> str:
     arena = plan.arena()
     kinds = {
-        "input": plan.inputs,
-        "output": [buffer for buffer, _ in plan.outputs],
+        "input": [plan.buffers[each] for each in plan.inputs],
+        "output": [plan.buffers[each] for each in plan.outputs],
         "constant": plan.constants(),
-        "temporary": arena.offsets,
+        "temporary": [*arena.offsets, *arena.bins],
     }
     names = {b: f"{kind}{n}" for kind, buffers in kinds.items() for n, b in enumerate(buffers)}
-    lines: list[str] = []
-    for number, kernel in enumerate(plan.kernels):
-        lines.append(f"kernel {number}: {kernel.name}")
-        lines += (f"  {key}: {value}" for key, value in _facts(kernel, names) if value)
+    labels = [each for each in plan.steps if isinstance(each, Label)]
+    lines, numbers = list[str](), count()
+    for step in plan.steps:
+        if isinstance(step, Kernel):
+            lines.append(f"kernel {next(numbers)}: {step.name}")
+            lines += (f"  {key}: {value}" for key, value in _facts(step, names) if value)
+        else:
+            lines += _effect(step, [names[each] for each in plan.buffers_of(step)], labels)
     lines.append("buffers:")
     for buffer, name in names.items():
-        place = f" at offset {arena.offsets[buffer]}" if buffer.is_temporary else ""
+        place = f" at offset {arena.offsets[buffer]}" if buffer in arena.offsets else ""
+        place += f" in bin {arena.bins[buffer]}" if buffer in arena.bins else ""
         lines.append(f"  {name}: {buffer.length} x {buffer.dtype}, {buffer.nbytes} bytes{place}")
-    lines.append(f"arena: {arena.nbytes} bytes")
-    return "".join(f"{line}\n" for line in lines)
+    bins = len(set(arena.bins.values()))
+    lines.append(f"arena: {arena.nbytes} bytes" + f", and {bins} bins" * bool(bins))
+    return "".join(f"{_printable(line)}\n" for line in lines)
+
+
+def _printable(line: str) -> str:
+    """A user's name for a size stays on its line."""
+    return line if line.isprintable() else repr(line)[1:-1]
+
+
+def _effect(step: Effect, buffers: Sequence[str], labels: Sequence[Label]) -> Iterator[str]:
+    match step:
+        case Require():
+            yield f"require {step.check.condition}"
+        case ReadSize():
+            yield f"size {step.symbol.key} = {buffers[0]}[0]"
+        case Count():
+            yield f"size {step.symbol.key} = count"
+        case Assign():
+            yield from (f"swap {a}, {b}" for a, b in zip(buffers, buffers[len(step.tensors) :]))
+            yield from (f"size {symbol.key} = {size}" for symbol, size in step.sizes)
+        case Label():
+            yield f"label{labels.index(step)}:"
+        case Jump():
+            condition = f" unless {step.unless}" * (step.unless != 0)
+            yield f"jump to label{labels.index(step.target)}{condition}"
+        case _:
+            pass
 
 
 def _facts(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[tuple[str, str]]:
@@ -46,9 +78,12 @@ def _facts(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[tuple[str, s
     target, *loads = map(describe, nest.accesses())
     task = format_lengths(nest, lambda axis: min(schedule.block_length(axis), size(axis)))
     yield "ops", ", ".join(op.name for op in kernel.sources)
-    yield "loops", format_lengths(nest, size) + " (serial)" * nest.is_serial
-    yield "reductions", ", ".join("x".join(map(str, sizes(f.axes))) or "1" for f in nest.folds())
+    yield "loops", format_lengths(nest, format_extent) + " (serial)" * nest.is_serial
+    yield "reductions", ", ".join("x".join(map(format_extent, f.axes)) or "1" for f in nest.folds())
     yield "schedule", format_schedule(nest, schedule)
-    yield "tasks", f"{schedule.tasks} of {task}" if nest.axes else "1"
+    yield (
+        "tasks",
+        "by size" if nest.is_open else f"{schedule.tasks} of {task}" if nest.axes else "1",
+    )
     yield "reads", ", ".join(dict.fromkeys(loads))
     yield "writes", target

@@ -9,8 +9,8 @@ from xdsl.ir import Operation
 
 from ....dialects.core.errors import Error, located
 from ..planning.cpu import Cpu
-from ..planning.nest import count, size
-from .notation import format_lengths, format_schedule, parse_schedule
+from ..planning.nest import count
+from .notation import format_extent, format_lengths, format_schedule, parse_schedule
 from .plan import Kernel
 from .schedule import steps_per_element
 
@@ -36,7 +36,7 @@ class ScheduleRequests:
             op.attributes[_NUMBER] = IntAttr(len(self._requests))
             self._requests.append((op, text.data))
 
-    def apply(self, kernels: Sequence[Kernel], cpu: Cpu) -> list[Kernel]:
+    def apply(self, kernels: Sequence[Kernel], cpu: Cpu) -> dict[Kernel, Kernel]:
         """Each request sets the schedule of the kernel that has the most work among its op's."""
         candidates: defaultdict[object, list[Kernel]] = defaultdict(list)
         for kernel in kernels:
@@ -52,10 +52,10 @@ class ScheduleRequests:
                 try:
                     changed[kernel] = _rescheduled(kernel, text, changed.get(kernel), cpu)
                 except Error as error:
-                    loops = format_lengths(kernel.nest, size)
+                    loops = format_lengths(kernel.nest, format_extent)
                     where = f"the kernel {kernel.name} has the loops {loops}"
                     raise Error(f"{refusal}: {error} ({where})") from None
-        return [changed.get(kernel, kernel) for kernel in kernels]
+        return changed
 
 
 def _work(kernel: Kernel) -> int:

@@ -5,12 +5,13 @@ block of tiles, and is the unit of work that is handed to a thread.
 """
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from ....dialects.te.expr import FoldResult, Load, Var, walk
-from ..planning.nest import LoopNest, count, size, table_axes
+from ..planning.nest import LoopNest, size, table_axes
 
 _TASK_STEPS = 1 << 14
 """The vector operations that a task should have, to outweigh the cost of dispatching it."""
@@ -41,6 +42,8 @@ class Schedule:
     stores: Stores = Stores.CACHED
     fetched: Sequence[Load] = ()
     """The accesses for which each task prefetches the next task's data."""
+    grows: bool = False
+    """Whether the code works out `grown_tasks` at run time. `block` is then only typical."""
 
     def tile_length(self, axis: Var) -> int:
         return self.tile.get(axis, 1)
@@ -49,7 +52,7 @@ class Schedule:
         return self.block.get(axis) or self.tile_length(axis)
 
     def blocks(self, axis: Var) -> int:
-        return -(-size(axis) // self.block_length(axis))
+        return parts(size(axis), self.block_length(axis))
 
     def signature(self, axes: Sequence[Var]) -> Hashable:
         """A key that is equal for schedules that differ only in the identity of their axes."""
@@ -58,7 +61,15 @@ class Schedule:
         lengths = tuple(
             (self.tile_length(a), self.block_length(a), a is self.lane_axis) for a in axes
         )
-        return *orders, lengths, self.lanes, self.panel is None, self.stores, len(self.fetched)
+        return (
+            *orders,
+            lengths,
+            self.lanes,
+            self.panel is None,
+            self.stores,
+            len(self.fetched),
+            self.grows,
+        )
 
     @property
     def tasks(self) -> int:
@@ -69,13 +80,17 @@ class Schedule:
         return math.prod(self.block_length(a) // self.tile_length(a) for a in self.order)
 
 
-def steps_per_element(nest: LoopNest) -> int:
+Length = Callable[[Var], Any]
+"""Gives a loop's length as an `int`, or as a run-time value that has the same operators."""
+
+
+def steps_per_element(nest: LoopNest, length: Length = size) -> Any:
     """Roughly, the operations that one element of the result takes."""
     tabled = table_axes(nest.value)
     looped = (fold for fold in nest.folds() if tabled.isdisjoint(fold.axes))
     last = nest.axes[-1:]
     inner = sum(
-        count(f.axes)
+        math.prod(map(length, f.axes))
         for f in looped
         if any(not s.free.isdisjoint(last) for s in f.steps) or not last
     )
@@ -85,27 +100,41 @@ def steps_per_element(nest: LoopNest) -> int:
 
 
 def with_tasks(nest: LoopNest, schedule: Schedule) -> Schedule:
-    """Grows tasks from the innermost axis outward, until each has enough work."""
-    block = dict(schedule.block)
-    work = (
-        steps_per_element(nest) * math.prod(map(schedule.block_length, nest.axes)) / schedule.lanes
-    )
+    return replace(schedule, block=grown_tasks(nest, schedule, size), grows=nest.is_open)
+
+
+def grown_tasks(nest: LoopNest, schedule: Schedule, length: Length) -> dict[Var, Any]:
+    """Grows tasks from one tile, innermost axis first, until each has enough work."""
+    block: dict[Var, Any] = {}
+    work = steps_per_element(nest, length) * math.prod(schedule.tile.values())
     has_rows = any(
         nest.axes[-1] not in n.free for n in walk([nest.value]) if isinstance(n, FoldResult)
     )
     for axis in reversed(schedule.order):
-        wanted = max(int(_TASK_STEPS / max(work, 1)), 1)
+        tiles = parts(length(axis), schedule.tile_length(axis))
         if has_rows and axis is nest.axes[-1]:  # or each task would reduce the row again
-            wanted = size(axis)
-        taken = even_share(schedule.blocks(axis), wanted)
-        block[axis] = schedule.block_length(axis) * taken
+            taken = positive(tiles)
+        else:
+            taken = even_share(tiles, _TASK_STEPS * schedule.lanes // positive(work))
+        block[axis] = schedule.tile_length(axis) * taken
         work *= taken
-    return replace(schedule, block=block)
+    return block
 
 
-def even_share(total: int, most: int) -> int:
+def positive(number: Any) -> Any:
+    """1 in place of 0."""
+    return number + (number < 1)
+
+
+def parts(total: Any, length: Any) -> Any:
+    """How many parts of that length it takes to cover `total`."""
+    return (total + (length - 1)) // length
+
+
+def even_share(total: Any, most: Any) -> Any:
     """The part size that splits `total` most evenly into the fewest parts of at most `most`."""
-    return -(-total // -(-total // max(most, 1)))
+    total = positive(total)
+    return parts(total, parts(total, positive(most)))
 
 
 def lanes_for(length: int, most: int) -> int:

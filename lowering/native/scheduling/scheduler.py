@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....dialects.core.affine import Quotient, Symbol
+from ....dialects.core.sizes import typical
 from ....dialects.te.expr import Call, Expr, Fold, FoldResult, Load, Var, loads, walk
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu
@@ -15,6 +16,7 @@ from ..planning.nest import (
     address,
     count,
     itemsize,
+    most,
     size,
     sole_variable,
     stride,
@@ -22,7 +24,7 @@ from ..planning.nest import (
 )
 from .functions import is_library_call
 from .reordering import in_patches, transposition
-from .schedule import Schedule, even_share, lanes_for, with_tasks
+from .schedule import Schedule, even_share, lanes_for, parts, with_tasks
 
 _LONGEST_REPEATED_CODE = 40
 LONGEST_UNROLLED_FOLD = 9
@@ -39,7 +41,7 @@ class _Contraction:
 
 def choose_schedule(nest: LoopNest, cpu: Cpu) -> Schedule:
     if nest.is_serial or not nest.axes:
-        return Schedule(nest.axes, block={axis: size(axis) for axis in nest.axes})
+        return Schedule(nest.axes, block={axis: most([axis]) for axis in nest.axes})
     axis = nest.axes[-1]
     lanes = cpu.lanes(each.dtype for each in nest.accesses())
     if table_axes(nest.value):
@@ -143,7 +145,9 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     if panel is None and is_across and runs_along(found.fold, lanes):
         return None
     lanes = lanes_for(size(axis), lanes)
-    tiles = ((rows, *_register_tile(rows, axis, lanes, found, cpu)) for rows in reusing[::-1])
+    # An open axis further out is a batch, which is too often 1 to fill a tile.
+    candidates = [each for each in reusing if not each.is_open or each is reusing[-1]]
+    tiles = ((rows, *_register_tile(rows, axis, lanes, found, cpu)) for rows in candidates[::-1])
     alone = None, 1, even_share(-(-size(axis) // lanes), 8), 0.0
     rows, height, vectors, _ = min(tiles, key=lambda each: each[-1], default=alone)
     tile = {axis: vectors * lanes} | ({} if rows is None else {rows: height})
@@ -156,8 +160,8 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     room = cpu.l2_bytes * 3 // 4 // (_row_length(found) * width)
     for each in reversed(reusing):
         step = tile.get(each, 1)
-        block[each] = step * even_share(-(-size(each) // step), room // step)
-        room //= block[each]
+        block[each] = step * even_share(parts(most([each]), step), room // step)
+        room //= min(block[each], step * parts(size(each), step))
     return Schedule(
         [*batch, axis, *reusing], axis, lanes, tile, block, panel, [*batch, *reusing, axis]
     )
@@ -176,9 +180,9 @@ def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
         return None
     if not all(each.is_loop and stride(vector, each) is not None for each in vector.free):
         return None
-    if count(vector.free) > pointer.buffer.length:  # windows overlap
+    if count(vector.free) > typical(pointer.buffer.length):  # windows overlap
         return None
-    if pointer.buffer.array is not None:
+    if pointer.buffer.array is not None and not vector.is_open:
         return vector
     is_scattered = (
         stride(vector, axis) != 1 or count(vector.free) * itemsize(vector.dtype) > 1 << 16
@@ -200,12 +204,14 @@ def _register_tile(
         return max(height * vectors, 8) + (crowded * height + 2 * vectors + 2) / 4
 
     def cost(height: int, vectors: int) -> float:
-        return sum(
-            m * n * step_cost(h, v)
-            for m, h in ((size(rows) // height, height), (1, size(rows) % height))
-            for n, v in ((total // vectors, vectors), (1, total % vectors))
-            if h and v
+        # What is left of an open axis is not known, so it counts as a part of a tile.
+        down, across = (
+            [(length / step, step)]
+            if each.is_open
+            else [(length // step, step), (1, length % step)]
+            for each, length, step in ((rows, size(rows), height), (axis, total, vectors))
         )
+        return sum(m * n * step_cost(h, v) for m, h in down for n, v in across if h and v)
 
     options = [
         (height, vectors, cost(height, vectors) / size(rows))

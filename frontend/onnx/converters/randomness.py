@@ -1,0 +1,60 @@
+"""Ops that draw random numbers. ONNX fixes their distributions, and not their values."""
+
+import math
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....dialects import ops
+from ....dialects.core.sizes import SizeLike
+from ....dialects.rules.builder import Value, as_value
+from ..model import read_dtype
+from .common import as_scalar, cast, pick
+from .node import Node, converts
+
+
+def _uniform(node: Node, shape: Sequence[SizeLike], dtype: str) -> Value:
+    """A node with no seed gets one now. The same seed gives the same series."""
+    seed = node["seed"]
+    bits = secrets.randbits(63) if seed is None else int(np.float64(seed).view(np.int64))
+    return ops.random_uniform(shape, bits, dtype)
+
+
+@converts("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
+def random(node: Node, like: Value | None = None) -> Value:
+    shape = node["shape"] if like is None else like.sizes
+    dtype = read_dtype(node["dtype"]) if like is None or node["dtype"] else like.dtype
+    if "Uniform" in node.op_type:
+        return _uniform(node, shape, dtype) * (node["high"] - node["low"]) + node["low"]
+    # The transform of Box and Muller.
+    pair = _uniform(node, [2, *shape], "float64" if dtype == "float64" else "float32")
+    radius, angle = ops.sqrt(-2 * ops.log(1 - pick(pair, 0, 0))), 2 * math.pi * pick(pair, 0, 1)
+    return cast(radius * ops.cos(angle) * node["scale"] + node["mean"], dtype)
+
+
+@converts("Bernoulli")
+def bernoulli(node: Node, chances: Value) -> Value:
+    hits = _uniform(node, chances.sizes, "float64") < cast(chances, "float64")
+    return cast(hits, read_dtype(node["dtype"]) if node["dtype"] else chances.dtype)
+
+
+@converts("Multinomial")
+def multinomial(node: Node, logits: Value) -> Value:
+    totals = ops.expand_dims(ops.cumsum(ops.nn.softmax(cast(logits, "float64")), 1), [1])
+    drawn = _uniform(node, [logits.size(0), node["sample_size"], 1], "float64")
+    passed = totals <= drawn * ops.max(totals, [2], True)
+    return ops.sum(cast(passed, read_dtype(node["dtype"])), [2])
+
+
+@converts("Dropout")
+def dropout(
+    node: Node, x: Value, ratio: Value | None = None, training: Value | None = None
+) -> tuple[Value, Value]:
+    node.ignore("ratio", "seed")
+    if training is None or node.known(training) == 0:
+        return x, ops.ones(x.sizes, "bool" if node.opset >= 10 else x.dtype)
+    share = as_value(0.5) if ratio is None else cast(as_scalar(ratio), "float32")
+    share = ops.where(as_scalar(training), share, 0)
+    kept = _uniform(node, x.sizes, "float32") >= share
+    return x * cast(kept, x.dtype) * cast(1 / (1 - share), x.dtype), kept

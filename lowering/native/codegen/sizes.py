@@ -1,0 +1,95 @@
+"""Open sizes in generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ....dialects.core.affine import Symbol
+from ....dialects.core.polynomials import compute
+from ....dialects.core.sizes import SizeLike, affine_of
+from ....dialects.te.expr import Var
+from ..planning.nest import extent
+from .code import I64, Code, Value
+
+
+def _instruction(name: str, reflected: bool = False) -> Callable[[Index, Index | int], Index]:
+    def method(self: Index, other: Index | int) -> Index:
+        operands = [self.value, value_of(other)]
+        emit = getattr(self.code.builder, name)
+        return Index(self.code, emit(*operands[:: -1 if reflected else 1]))
+
+    return method
+
+
+class Index:
+    """An integer that is not negative, with Python's operators.
+
+    A formula that is written with those gives a number for fixed sizes, and code for open ones.
+    """
+
+    def __init__(self, code: Code, value: Value) -> None:
+        self.code, self.value = code, value
+
+    __add__ = __radd__ = _instruction("add")
+    __mul__ = __rmul__ = _instruction("mul")
+    __sub__, __rsub__ = _instruction("sub"), _instruction("sub", True)
+    __floordiv__, __rfloordiv__ = _instruction("udiv"), _instruction("udiv", True)
+    __mod__ = _instruction("urem")
+
+    def __lt__(self, other: Index | int) -> Index:
+        builder = self.code.builder
+        holds = builder.icmp_signed("<", self.value, value_of(other))
+        return Index(self.code, builder.zext(holds, I64))
+
+    def __bool__(self) -> bool:
+        raise TypeError("an Index is known only at run time")
+
+
+def value_of(number: Index | int | Value) -> Value:
+    if isinstance(number, int):
+        return I64(number)
+    return number.value if isinstance(number, Index) else number
+
+
+def emit_function(code: Code, function: str, *operands: Value | int) -> Value:
+    """One of `polynomials.FUNCTIONS`."""
+    builder, (a, *others) = code.builder, map(value_of, operands)
+    match function:
+        case "add" | "mul":
+            return getattr(builder, function)(a, *others)
+        case "max" | "min":
+            return code.intrinsic(f"s{function}", a, *others)
+        case "nonnegative" | "zero":
+            relation = "==" if function == "zero" else ">="
+            return builder.zext(builder.icmp_signed(relation, a, I64(0)), I64)
+        case "select":
+            return builder.select(builder.icmp_signed("!=", a, I64(0)), *others)
+        case _:
+            # For a negative number, the floor is the complement of its complement's quotient.
+            divisor, sign = code.intrinsic("smax", *others, I64(1)), builder.ashr(a, I64(63))
+            quotient = builder.xor(builder.udiv(builder.xor(a, sign), divisor), sign)
+            return builder.sub(a, builder.mul(quotient, divisor)) if function == "mod" else quotient
+
+
+class Sizes:
+    """Computes sizes from a kernel's arguments, each once, at the start of its function."""
+
+    def __init__(self, code: Code, symbols: Mapping[Symbol, Value]) -> None:
+        self._code, self._symbols = code, symbols
+        self._known: dict[Any, Value] = {}
+
+    def value(self, size: SizeLike) -> Value:
+        if isinstance(size, int):
+            return I64(size)
+
+        def apply(function: str, *operands: Value | int) -> Value:
+            return emit_function(self._code, function, *operands)
+
+        with self._code.builder.goto_entry_block():
+            return value_of(compute(affine_of(size), self._symbols.__getitem__, apply, self._known))
+
+    def length(self, axis: Var) -> Any:
+        """The length of a loop, as an `int` or an `Index`."""
+        size = extent(axis)
+        return size if isinstance(size, int) else Index(self._code, self.value(size))

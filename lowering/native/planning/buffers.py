@@ -1,0 +1,126 @@
+"""Orders the stages among the effects, cuts each into nests, and gives each tensor a buffer."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ....dialects.core.sizes import symbols_of
+from ....dialects.core.types import Array
+from ....dialects.te.expr import Compute, Load, Tensor, Update, load, loads
+from ....dialects.te.tensor import axes_over, compute, schedule
+from ...stages.effects import Assign, Effect
+from .memory import BufferView, place_in_target
+from .nest import LoopNest, shape_of
+from .pieces import cut
+
+
+class Group(NamedTuple):
+    """Nests that write disjoint parts of a tensor, and so need no barrier between them."""
+
+    tensor: Tensor
+    nests: list[LoopNest]
+
+
+class _Order:
+    """Each stage is computed just before the first effect that needs it."""
+
+    def __init__(self, effects: Sequence[Effect]) -> None:
+        self.steps: list[Tensor | Effect] = []
+        self.effect_of: dict[Tensor | Effect, Effect] = {}
+        self.readers: defaultdict[Tensor, list[Tensor | Effect]] = defaultdict(list)
+        stages = iter(schedule(tensor for effect in effects for tensor in effect.tensors))
+        for effect in effects:
+            for root in effect.tensors:
+                while root not in self.effect_of:
+                    tensor = next(stages)
+                    self._add(tensor, tensor.stage.reads() if tensor.stage else (), effect)
+            self._add(effect, effect.tensors, effect)
+
+    def _add(self, step: Tensor | Effect, reads: Sequence[Tensor], effect: Effect) -> None:
+        self.steps.append(step)
+        self.effect_of[step] = effect
+        for each in reads:
+            self.readers[each].append(step)
+
+    def is_only_for(self, tensor: Tensor, effect: Effect) -> bool:
+        """Whether a tensor is computed for an effect, and is of no use after it."""
+        steps = (tensor, *self.readers[tensor])
+        return tensor.stage is not None and all(self.effect_of[each] is effect for each in steps)
+
+    def updates_in_place(self, tensor: Tensor, variable: Tensor, effect: Effect) -> bool:
+        """Whether a variable's next value is an update of it, and nothing else needs the old."""
+        stage = tensor.stage
+        if not isinstance(stage, Update) or stage.initial is not variable:
+            return False
+        others = [each for each in self.readers[variable] if self.effect_of[each] is effect]
+        return others == [tensor] and all(
+            e.tensor is not variable for e in loads(stage.expressions)
+        )
+
+
+def with_copies(effects: Sequence[Effect]) -> list[Effect]:
+    """Results and the next values of variables give their memory away, so each needs its own."""
+    order, (*others, results) = _Order(effects), effects
+
+    def owned(effect: Effect) -> Effect:
+        own: dict[Tensor, None] = {}
+        for tensor in effect.tensors:
+            is_free = tensor.stage if effect is results else order.is_only_for(tensor, effect)
+            is_shared = not is_free or tensor in own
+            own[compute(tensor.shape, tensor, "copy") if is_shared else tensor] = None
+        return replace(effect, tensors=tuple(own))
+
+    return [*(owned(e) if isinstance(e, Assign) else e for e in others), owned(results)]
+
+
+def assign_buffers(
+    inputs: Sequence[Tensor], effects: Sequence[Effect], constants: Mapping[Tensor, Array]
+) -> tuple[dict[Tensor, BufferView], list[Group | Effect]]:
+    order, new = _Order(effects), BufferView.of_new_buffer
+    views = {tensor: new(tensor) for tensor in (*inputs, *effects[-1].tensors)}
+    in_place: set[Tensor] = set()
+    for effect in (each for each in effects if isinstance(each, Assign)):
+        for tensor, variable in zip(effect.tensors, effect.variables):
+            views.setdefault(variable, new(variable, is_temporary=True))
+            if order.updates_in_place(tensor, variable, effect):
+                in_place.add(tensor)
+            views[tensor] = (
+                views[variable] if tensor in in_place else new(tensor, is_temporary=True)
+            )
+            views[tensor].buffer.is_swapped = views[variable].buffer.is_swapped = True
+    for tensor in (each for each in order.steps if isinstance(each, Tensor)):
+        if tensor in constants:
+            views[tensor] = new(tensor, np.ascontiguousarray(constants[tensor]))
+        elif tensor not in views and any(isinstance(e, Effect) for e in order.readers[tensor]):
+            views[tensor] = new(tensor, is_temporary=True)
+
+    def is_elided(nest: LoopNest) -> bool:
+        source = nest.value.tensor if isinstance(nest.value, Load) else None
+        if source is None or order.effect_of[source] is not order.effect_of[nest.target.tensor]:
+            return False  # The target's size may not be known yet.
+        # A reader may touch the start of an empty tensor, which must then lie inside its buffer.
+        is_unsafe = len(order.readers[source]) > 1 and symbols_of(shape_of(source))
+        return not is_unsafe and place_in_target(nest, views)
+
+    def groups_of(tensor: Tensor) -> Iterator[Group]:
+        """Last first."""
+        if tensor not in views:
+            views[tensor] = new(tensor, is_temporary=True)
+        if isinstance(stage := tensor.stage, Compute):
+            pieces = cut(LoopNest(stage.axes, load(tensor, stage.axes), stage.body))
+            yield Group(tensor, [each for each in pieces if not is_elided(each)])
+        elif isinstance(stage, Update) and 0 not in shape_of(tensor):
+            views[stage.current], axes = views[tensor], axes_over(tensor.shape)
+            writes = LoopNest(stage.axes, load(tensor, stage.indices), stage.value, is_serial=True)
+            yield Group(tensor, cut(writes))
+            if tensor not in in_place:
+                yield Group(tensor, cut(LoopNest(axes, load(tensor, axes), stage.initial[axes])))
+
+    # Consumers go first, so that a producer can write straight into a concat's or a pad's buffer.
+    groups: list[Group | Effect] = []
+    for step in reversed(order.steps):
+        groups += groups_of(step) if isinstance(step, Tensor) else [step]
+    return views, groups[::-1]
