@@ -22,7 +22,8 @@ import xdsl_relax as rx
 from xdsl_relax import ops
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
-from xdsl_relax.lowering.native.planning.memory import Arena, Buffer, in_one_block
+from xdsl_relax.lowering.native.planning.arena import Arena
+from xdsl_relax.lowering.native.planning.memory import Buffer, in_one_block
 from xdsl_relax.runtime import native
 
 CPUS = ["host", *(name for name in ("avx2", "sse4") if find_cpu(name).runs_on(host()))]

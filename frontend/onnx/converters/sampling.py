@@ -163,7 +163,7 @@ def roi_align(node: Node, x: Value, boxes: Value, batch_indices: Value) -> Value
         start, end = (along(pick(corners, 1, each - axis), 0, 5) for each in (1, 3))
         width = (end - start if shift else ops.maximum(end - start, 1)) / bins
         if (most := node["sampling_ratio"]) > 0:
-            samples = as_value(most, width.dtype)
+            samples = ops.full([1] * 5, most, width.dtype)
         else:  # Each box has its own number. All take the most, and weigh the surplus with 0.
             samples = ops.maximum(ops.ceil(width), 0)
             longest = ops.max(ops.nn.pad(cast(ops.flatten(samples), "int64"), [0, 1]))

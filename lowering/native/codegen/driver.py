@@ -228,7 +228,8 @@ class _Leader:
             share[_SHIFT] = first - share[_OFFERED]
             share[_KERNEL], share[_ARGUMENTS] = row[2], row[3]
             offered = share[_OFFERED] + stop - first
-            builder.store_atomic(offered.value, share.at(_OFFERED), "release", 8)
+            (place := share.at(_OFFERED)).type = I64.as_pointer()  # which llvmlite insists on
+            builder.store_atomic(offered.value, place, "release", 8)
 
         with builder.if_then(builder.icmp_signed("==", tasks.value, I64(1))):
             arguments = [self.registers.start, row.pointer(3), I64(0)]

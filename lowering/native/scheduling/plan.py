@@ -14,7 +14,8 @@ from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, Tensor, walk
 from ....dialects.te.primitives import is_float
 from ...stages.effects import Assign, Effect, Jump, Label
-from ..planning.memory import Arena, Buffer, Pointer
+from ..planning.arena import Arena
+from ..planning.memory import Buffer, Pointer
 from ..planning.nest import LoopNest, extents, itemsize
 from .schedule import Schedule
 
