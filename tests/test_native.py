@@ -21,8 +21,8 @@ from support import assert_same, main_of, sweep
 import xdsl_relax as rx
 from xdsl_relax import ops
 from xdsl_relax.lowering.native.pipeline import plan
-from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.lowering.native.planning.arena import Arena
+from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.lowering.native.planning.memory import Buffer, in_one_block
 from xdsl_relax.runtime import native
 

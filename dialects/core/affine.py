@@ -8,12 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import gcd, inf
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 Bound = int | float
 """An integer, or an infinity."""
+
+
+_Value = TypeVar("_Value")
+
+
+class once(Generic[_Value]):
+    """`functools.cached_property`, without the lock that makes it slow before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: object = None) -> _Value:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,13 @@ class Symbol:
     high: Bound = inf
     limit: Affine | None = field(default=None, compare=False, repr=False)
     """An expression that the symbol is below, such as the open extent of its loop."""
+
+    @once
+    def _hash(self) -> int:
+        return hash((self.key, self.low, self.high))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 @dataclass(frozen=True)
@@ -66,7 +86,9 @@ class Affine:
     """A constant plus a weighted sum of atoms. Immutable."""
 
     def __init__(self, terms: Mapping[Atom, int] | None = None, constant: int = 0) -> None:
-        self.terms: Mapping[Atom, int] = {a: c for a, c in (terms or {}).items() if c}
+        if terms and 0 in terms.values():
+            terms = {atom: coefficient for atom, coefficient in terms.items() if coefficient}
+        self.terms: Mapping[Atom, int] = terms or {}
         self.constant = constant
 
     @staticmethod
@@ -79,23 +101,23 @@ class Affine:
     def of(atom: Atom) -> Affine:
         return Affine(constant=int(atom.low)) if atom.low == atom.high else Affine({atom: 1})
 
-    @property
+    @once
     def atom(self) -> Atom | None:
         """The atom, if the expression is nothing more."""
         if self.constant or len(self.terms) != 1:
             return None
         return next((atom for atom, coefficient in self.terms.items() if coefficient == 1), None)
 
-    @cached_property
+    @once
     def low(self) -> Bound:
         """A lower bound, which is reached if no symbol occurs twice or under a remainder."""
         return self.constant + sum(c * (a.low if c > 0 else a.high) for a, c in self.terms.items())
 
-    @cached_property
+    @once
     def high(self) -> Bound:
         return self.constant + sum(c * (a.high if c > 0 else a.low) for a, c in self.terms.items())
 
-    @cached_property
+    @once
     def _hash(self) -> int:
         return hash((frozenset(self.terms.items()), self.constant))
 

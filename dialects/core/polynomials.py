@@ -7,15 +7,13 @@ that is 0 or 1.
 
 from __future__ import annotations
 
-import operator
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 from math import gcd
 from typing import Any
 
-from .affine import Affine, Atom, Bound, Quotient, Remainder, Symbol
+from .affine import Affine, Atom, Bound, Quotient, Remainder, Symbol, once
 
 ZERO, ONE = Affine(), Affine(constant=1)
 
@@ -31,11 +29,13 @@ class Applied(Symbol):
     function: str = field(default="", compare=False)
     operands: tuple[Affine, ...] = field(default=(), compare=False)
 
-    @cached_property
+    __hash__ = Symbol.__hash__
+
+    @once
     def leaves(self) -> tuple[Symbol, ...]:
         return leaves(*self.operands)
 
-    @cached_property
+    @once
     def depth(self) -> int:
         return 1 + max(map(_depth, self.operands))
 
@@ -54,7 +54,9 @@ def operands_of(function: str, value: Affine) -> tuple[Affine, ...]:
 
 
 def factors(atom: Atom) -> tuple[Affine, ...]:
-    return operands_of("mul", Affine({atom: 1}))
+    if isinstance(atom, Applied) and atom.function == "mul":
+        return atom.operands
+    return (Affine({atom: 1}),)
 
 
 def _apply(
@@ -62,8 +64,9 @@ def _apply(
 ) -> Affine:
     listed = tuple(operands)
     commutes = function in ("mul", "max", "min")
-    key: Hashable = frozenset(Counter(listed).items()) if commutes else listed
-    return Affine.of(Applied((function, key), low, high, limit, function, listed))
+    key: Hashable = frozenset((each, listed.count(each)) for each in listed) if commutes else listed
+    atom = Applied((function, key), low, high, limit, function, listed)
+    return Affine({atom: 1}) if function == "mul" else Affine.of(atom)
 
 
 def _monomial(parts: Sequence[Affine]) -> Affine:
@@ -81,26 +84,36 @@ def multiply(a: Affine, b: Affine) -> Affine:
         return a * b.constant if a.terms else b * a.constant
     if len(a.terms) * len(b.terms) > _MOST_TERMS:
         return _monomial([a, b])
-    total = a * b.constant + Affine(b.terms) * a.constant
+    products: dict[Atom, int] = {}
     for x, m in a.terms.items():
         for y, n in b.terms.items():
-            total += _monomial([*factors(x), *factors(y)]) * (m * n)
-    return total
+            (atom,) = _monomial([*factors(x), *factors(y)]).terms
+            products[atom] = products.get(atom, 0) + m * n
+    return a * b.constant + Affine(b.terms) * a.constant + Affine(products)
 
 
 def long_division(a: Affine, divisor: Affine) -> tuple[Affine, Affine]:
     """`(whole, rest)` with `a == whole * divisor + rest`, for a divisor that is not a constant."""
     leading, scale = max(divisor.terms.items(), key=lambda term: len(factors(term[0])))
-    needed, whole = Counter(factors(leading)), ZERO
+    needed, whole = factors(leading), ZERO
     for _ in range(_MOST_TERMS):
         for atom, coefficient in a.terms.items():
-            if coefficient % scale == 0 and needed <= (own := Counter(factors(atom))):
-                part = _monomial(list((own - needed).elements())) * (coefficient // scale)
+            if coefficient % scale == 0 and (rest := _without(factors(atom), needed)) is not None:
+                part = _monomial(rest) * (coefficient // scale)
                 whole, a = whole + part, a - multiply(part, divisor)
                 break
         else:
             break
     return whole, a
+
+
+def _without(parts: Sequence[Affine], removed: Sequence[Affine]) -> list[Affine] | None:
+    rest = list(parts)
+    for each in removed:
+        if each not in rest:
+            return None
+        rest.remove(each)
+    return rest
 
 
 def divide(a: Affine, divisor: Affine) -> Affine:
@@ -188,17 +201,20 @@ FUNCTIONS: dict[str, Callable[..., Affine]] = {
 }
 """All that an expression is made of. Whoever computes one implements these."""
 
-ON_INTEGERS: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "floordiv": lambda a, b: a // max(b, 1),
-    "mod": operator.mod,
-    "max": max,
-    "min": min,
+_ON_ONE: dict[str, Callable[[int], int]] = {
     "nonnegative": lambda a: int(a >= 0),
     "zero": lambda a: int(a == 0),
-    "select": lambda condition, a, b: a if condition else b,
 }
+_ON_TWO: dict[str, Callable[[int, int], int]] = {
+    "add": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "floordiv": lambda a, b: a // max(b, 1),
+    "mod": lambda a, b: a % b,
+    "max": max,
+    "min": min,
+}
+_ON_THREE: dict[str, Callable[[int, int, int], int]] = {"select": lambda c, a, b: a if c else b}
+ON_INTEGERS: dict[str, Callable[..., int]] = {**_ON_ONE, **_ON_TWO, **_ON_THREE}
 
 
 def compute(
@@ -242,6 +258,15 @@ def compute(
     return total(value)
 
 
+def evaluate(
+    value: Affine, leaf: Callable[[Symbol], int], known: dict[Any, int] | None = None
+) -> int:
+    def apply(function: str, *operands: int) -> int:
+        return ON_INTEGERS[function](*operands)
+
+    return compute(value, leaf, apply, known)
+
+
 def substitute(value: Affine, leaf: Callable[[Symbol], Affine | int]) -> Affine:
     def apply(function: str, *operands: Affine | int) -> Affine:
         return FUNCTIONS[function](*map(lift, operands))
@@ -257,6 +282,8 @@ def is_nonnegative(value: Affine) -> bool:
     """Whether `value >= 0` can be shown, by putting bounds in place of one atom after another."""
     if value.low >= 0 or value.high < 0:
         return value.low >= 0
+    if any(_is_negative_at(value, size, is_last) for size in (1, 97) for is_last in (False, True)):
+        return False
     limits = [each.limit for each in leaves(value) if each.limit and each.limit.terms]
     steps = iter(range(_MOST_PROOF_STEPS))
 
@@ -283,6 +310,25 @@ def is_nonnegative(value: Affine) -> bool:
         )
 
     return holds(value)
+
+
+def _is_negative_at(value: Affine, size: int, is_last: bool) -> bool:
+    """Looks for a counterexample, which is far quicker than a proof that fails.
+
+    Each symbol is near `size`, but one that has a limit is at its first or its last value.
+    """
+    known: dict[Any, int] = {}
+    is_possible = True
+
+    def leaf(symbol: Symbol) -> int:
+        nonlocal is_possible
+        if symbol.limit is None:
+            return int(min(max(size, symbol.low), symbol.high))
+        last = min(evaluate(symbol.limit, leaf, known) - 1, symbol.high)
+        is_possible &= last >= symbol.low
+        return int(last if is_last else symbol.low)
+
+    return evaluate(value, leaf, known) < 0 and is_possible
 
 
 def _bounds(atom: Atom, sign: int) -> Iterator[tuple[int, Sequence[Affine]]]:

@@ -11,13 +11,12 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from . import polynomials
-from .affine import Affine, Atom, Quotient, Remainder, Symbol
+from .affine import Affine, Atom, Quotient, Remainder, Symbol, once
 from .errors import Error
 from .limits import MAX_OPEN_SIZE
 from .polynomials import ONE, ZERO, Applied, leaves, operands_of
@@ -152,15 +151,17 @@ class Size:
     def __bool__(self) -> bool:
         raise Error(f"`{self}` is known only at run time, so it has no truth value yet")
 
-    @cached_property
+    @once
     def symbols(self) -> tuple[Symbol, ...]:
         return leaves(self.affine)
 
-    @cached_property
+    @once
     def typical(self) -> int:
-        return _evaluate(self.affine, lambda each: int(min(max(_TYPICAL, each.low), each.high)))
+        return polynomials.evaluate(
+            self.affine, lambda each: int(min(max(_TYPICAL, each.low), each.high))
+        )
 
-    @cached_property
+    @once
     def _text(self) -> str:
         return _spell(self.affine, {})
 
@@ -303,11 +304,7 @@ def substitute(size: SizeLike, values: Mapping[Any, SizeLike]) -> SizeLike:
 
 def evaluate(size: SizeLike, value_of: Callable[[Any], int]) -> int:
     """The value of `size`, given that of each symbol's key."""
-    return _evaluate(affine_of(size), lambda each: int(value_of(each.key)))
-
-
-def _evaluate(size: Affine, leaf: Callable[[Symbol], int]) -> int:
-    return polynomials.compute(size, leaf, lambda name, *n: polynomials.ON_INTEGERS[name](*n))
+    return polynomials.evaluate(affine_of(size), lambda each: int(value_of(each.key)))
 
 
 def typical(size: SizeLike) -> int:

@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, wraps
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -55,6 +55,8 @@ class Expr:
         """The variables that the value depends on."""
         self.is_open: bool = any(each.is_open for each in operands)
         """Whether it has a size, or a loop's extent, that is known only at run time."""
+        self.memo: dict[object, Any] = {}
+        """What functions of this node alone have given. See `per_node`."""
         self.depth: int = 1 + max((each.depth for each in operands), default=0)
         self.low, self.high = (0, 0) if is_float(dtype) else integer_range(dtype)
         if self.depth > MAX_EXPRESSION_DEPTH:
@@ -356,20 +358,35 @@ class Update:
 Stage = Compute | Update
 
 
+_Expr = TypeVar("_Expr", bound=Expr)
+_Result = TypeVar("_Result")
+
+
+def per_node(function: Callable[[_Expr], _Result]) -> Callable[[_Expr], _Result]:
+    """Caches a function of one expression for as long as that expression lives."""
+
+    @wraps(function)
+    def cached(node: _Expr) -> _Result:
+        if function not in node.memo:
+            node.memo[function] = function(node)
+        return node.memo[function]
+
+    return cached
+
+
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Each distinct node once, operands first."""
-    seen: set[Expr] = set()
+    seen: dict[Expr, None] = {}
 
-    def visit(node: Expr) -> Iterator[Expr]:
-        seen.add(node)
+    def visit(node: Expr) -> None:
         for operand in node.operands:
             if operand not in seen:
-                yield from visit(operand)
-        yield node
+                visit(operand)
+        seen[node] = None
 
     for root in roots:
-        if root not in seen:
-            yield from visit(root)
+        visit(root)
+    return iter(seen)
 
 
 def loads(roots: Iterable[Expr]) -> list[Load]:
@@ -386,8 +403,15 @@ def _interned(key: Hashable, make: Callable[[], _Node]) -> _Node:
     return _NODES.setdefault(key, make()) if node is None else node
 
 
+@lru_cache(maxsize=4096)
+def _index_constant(number: int) -> Const:
+    return _interned((INDEX, repr(number)), lambda: Const(number, INDEX))
+
+
 def const(value: Number, dtype: Any = None) -> Const:
     """A constant. With no dtype, a float is float32 and an integer int64."""
+    if type(value) is int and (dtype is None or dtype == INDEX) and abs(value) < _LARGEST_POSITION:
+        return _index_constant(value)
     if isinstance(value, np.ndarray):
         refuse_masked(value, "a constant")
     if dtype is None:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from functools import reduce
 
 from ..core import polynomials
-from ..core.affine import Affine, Atom, Symbol
+from ..core.affine import Affine, Atom, Quotient, Symbol
 from ..core.polynomials import ONE, ZERO, Applied, is_nonnegative, leaves, operands_of
 from ..core.sizes import size_of
 from .arithmetic import maximum, multiply
-from .expr import INDEX, Call, Const, Expr, OpenSize, Var, as_expr, const, walk
+from .expr import INDEX, Call, Const, Expr, OpenSize, Var, as_expr, call, const, per_node, walk
 from .primitives import COMPARISONS
 from .rewrite import Rewriter
 
@@ -42,7 +42,9 @@ def node_of(symbol: Symbol) -> Expr:
 
 def is_size(atom: Atom) -> bool:
     """Whether an atom depends on nothing but open sizes."""
-    return not any(isinstance(each.key, _Opaque) for each in leaves(Affine({atom: 1})))
+    if isinstance(atom, Symbol) and not isinstance(atom, Applied):
+        return not isinstance(atom.key, _Opaque)
+    return all(map(is_size, atom.leaves if isinstance(atom, Applied) else leaves(atom.operand)))
 
 
 def symbol_of(node: Expr) -> Affine:
@@ -51,6 +53,7 @@ def symbol_of(node: Expr) -> Affine:
     return Affine.symbol(_Opaque(node), node.low, node.high, limit)
 
 
+@per_node
 def to_affine(node: Expr) -> Affine:
     """An int64 expression as a quasi-affine one, whose symbols hold whatever else it contains.
 
@@ -115,12 +118,21 @@ def affine_size(roots: Iterable[Expr]) -> int:
 
 def from_affine(affine: Affine) -> Expr:
     fixed = {atom: weight for atom, weight in affine.terms.items() if is_size(atom)}
-    if not fixed:
-        return as_expr(affine.evaluate(node_of))
-    moving = Affine({atom: weight for atom, weight in affine.terms.items() if atom not in fixed})
-    return as_expr(moving.evaluate(node_of)) + size_of(Affine(fixed, affine.constant))
+    total = const(0)
+    for atom, weight in affine.terms.items():
+        if atom not in fixed:
+            total = call("add", total, call("mul", _atom_node(atom), const(weight)))
+    return call("add", total, as_expr(size_of(Affine(fixed, affine.constant))))
 
 
+def _atom_node(atom: Atom) -> Expr:
+    if isinstance(atom, Symbol):
+        return node_of(atom)
+    operand = from_affine(atom.operand)
+    return operand // atom.divisor if isinstance(atom, Quotient) else operand % atom.divisor
+
+
+@per_node
 def simplify_node(node: Expr) -> Expr:
     """`node`, whose operands are simple already, in its simplest form."""
     if not isinstance(node, Call) or node.operands[0].dtype != INDEX:
@@ -143,8 +155,9 @@ def simplify_node(node: Expr) -> Expr:
                 return b if holds(gap) == (node.primitive == "max") else a
             case _:
                 return node
-    affine = _combine(node) if node.dtype == INDEX else None
-    return node if affine is None else from_affine(affine)
+    if node.dtype != INDEX or (affine := to_affine(node)) == symbol_of(node):
+        return node
+    return from_affine(affine)
 
 
 def simplify(node: Expr) -> Expr:

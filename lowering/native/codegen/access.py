@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
 from ....dialects.core.sizes import SizeLike, affine_of, typical
@@ -61,11 +61,10 @@ class Memory:
     ) -> None:
         self.code, self.builder = code, code.builder
         self.pointers, self.sizes, self.evaluate = pointers, sizes, evaluate
-        self._terms = cache(address_terms)
 
     def locate(self, scope: TileScope, access: Load, point: Point) -> Address | None:
         """The access's address, or `None` if its lanes are not at regular offsets from it."""
-        strides, start = self._terms(access)
+        strides, start = address_terms(access)
         offset = affine_of(start).constant
         terms: list[tuple[Value, SizeLike]] = [(_ONE, start - offset)] * (start != offset)
         steps: dict[Var, SizeLike] = {}

@@ -28,6 +28,7 @@ from ....dialects.te.expr import (
     exact_size,
     fold_results,
     loads,
+    per_node,
     walk,
 )
 from ....dialects.te.rewrite import Rewriter
@@ -189,6 +190,7 @@ def address(access: Load) -> Affine:
     return to_affine(access.operands[0])
 
 
+@per_node
 def address_terms(access: Load) -> tuple[dict[Atom, SizeLike], SizeLike]:
     """The address as a stride for each atom that moves, and an offset. Both may be open."""
     position = address(access)
