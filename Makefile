@@ -38,6 +38,7 @@ test-install:
 PROGRAMS ?= 5000
 fuzz: $(VENV)/.dev
 	cd tests && $(BIN)/python -m fuzz --programs $(PROGRAMS)
+	cd tests && $(BIN)/python -m fuzz --programs $(PROGRAMS) --open
 	cd tests && $(BIN)/python -m fuzz --programs $(PROGRAMS) --text
 
 demo: $(VENV)/.onnx

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from fuzz.checks import check, choose_checks, run, run_native
+from fuzz.checks import check, choose_checks, on_backend, on_native
+from fuzz.composites import COMPOSITES
 from fuzz.generator import generate
 from fuzz.recipes import RECIPES
 from fuzz.text import check_layout_string, check_op_syntax, check_pass_options
@@ -14,7 +15,7 @@ from xdsl_relax.dialects import Relax
 
 def test_every_op_has_a_recipe():
     names = {op.name.removeprefix("relax.") for op in Relax.operations}
-    assert names - {"constant"} == set(RECIPES)
+    assert names - {"constant", "counter"} == RECIPES.keys() - COMPOSITES.keys()
 
 
 @pytest.mark.parametrize("seed", sweep(range(0, 280, 7), 4))
@@ -24,17 +25,25 @@ def test_backends_and_passes_agree(seed):
         each(program)
 
 
+@pytest.mark.parametrize("seed", sweep(range(0, 280, 7), 5))
+def test_one_compiled_program_serves_several_sizes(seed):
+    program, generator = generate(seed, is_open=True)
+    for each in choose_checks(generator).values():
+        each(program)
+
+
 @pytest.mark.parametrize("size", [9, 17, 18, 49])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_the_last_lane_of_a_narrowing_cast_stays_in_its_buffer(size, dtype):
     x, narrower = np.arange(size, dtype=dtype), ("int32", "int16", "int8")
     module = rx.trace(lambda x: [x.astype(each) for each in narrower], x)
-    assert_same(run_native(module, [x], 1, "host", False), [x.astype(each) for each in narrower])
+    assert_same(on_native(module, 1, "host", False)([x]), [x.astype(each) for each in narrower])
 
 
 def test_a_wrong_backend_is_noticed():
-    def off_by_one(module, arrays):
-        return [(each == 0).astype(each.dtype) for each in run(module, arrays, "numpy")]
+    def off_by_one(module):
+        run = on_backend(module, "numpy")
+        return lambda arrays: [(each == 0).astype(each.dtype) for each in run(arrays)]
 
     with pytest.raises(AssertionError, match="differ"):
         check(generate(1)[0], "", off_by_one)

@@ -54,20 +54,24 @@ def test_a_run_goes_on_where_it_left_off_and_a_stopped_one_leaves_no_trace(monke
     expected = native.prepare(main_of(layers, x), threads=1)([x])
     monkeypatch.setattr(driver, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
     program = native.prepare(main_of(layers, x), threads=threads)
-    run, has_stopped = program._run, threading.Event()
+    lead, help, has_stopped = program._lead, program._help, threading.Event()
 
     def interrupted(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            run(*arguments)
+        if lead(*arguments) == driver.Reason.TURN:
             raise KeyboardInterrupt
-        has_stopped.wait()
-        run(*arguments)
+        return driver.Reason.NEEDS_HELPERS
 
-    program._run = interrupted
-    with pytest.raises(KeyboardInterrupt):
-        program([-x * 3])
-    program._run = run
-    has_stopped.set()
+    def late(*arguments):
+        has_stopped.wait()
+        help(*arguments)
+
+    program._lead, program._help = interrupted, late
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            program([-x * 3])
+    finally:
+        program._lead, program._help = lead, help
+        has_stopped.set()
     assert_same(program([x])[0], expected[0])
 
 

@@ -3,6 +3,7 @@ import faulthandler
 import sys
 import traceback
 import warnings
+from functools import partial
 
 from support import to_text
 
@@ -11,10 +12,10 @@ from .generator import generate
 from .text import check_layout_string, check_op_syntax, check_pass_options
 
 
-def faults_of(seed, only=None):
+def faults_of(seed, only=None, **kind):
     """A report for each check that the seed's program fails."""
     try:
-        program, g = generate(seed)
+        program, g = generate(seed, **kind)
     except Exception:
         yield f"seed {seed}, while generating:\n{traceback.format_exc(-3)}"
         return
@@ -42,13 +43,15 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--only", action="append", help="run only the check of this name")
     parser.add_argument("--text", action="store_true", help="check the parsers instead")
+    parser.add_argument("--open", action="store_true", help="with open sizes, branches and loops")
+    parser.add_argument("--tiny", action="store_true", help="all small enough for the interpreter")
     options = parser.parse_args()
     faulthandler.enable()
     warnings.simplefilter("error")
-    failed = 0
+    failed, programs = 0, partial(faults_of, is_open=options.open, is_tiny=options.tiny)
     for seed in range(options.first, options.first + options.programs):
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
-        reports = list((text_faults_of if options.text else faults_of)(seed, options.only))
+        reports = list((text_faults_of if options.text else programs)(seed, options.only))
         failed += bool(reports)
         for report in reports:
             print(report, flush=True)

@@ -1,6 +1,6 @@
 """What must hold for every program. Each check raises if it does not."""
 
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from functools import partial
 from io import StringIO
 from unittest.mock import patch
@@ -15,7 +15,6 @@ from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime import native
 from xdsl_relax.runtime.programs import ModuleProgram
 
-from .generator import is_refusal
 from .program import mismatches
 from .schedules import random_scheduler
 
@@ -31,75 +30,85 @@ def choose_checks(g):
     has_half = any(each.dtype == "float16" for each in g.tensors)
     cpus = [name for name in CPUS if find_cpu(name).converts_float16 or not has_half]
     # Winograd's method spreads a NaN or an infinity over its tile.
-    on_native = partial(
-        run_native, threads=g.randint(1, 3), cpu=g.choice(cpus), winograd=not g.has_extremes
+    native_code = partial(
+        on_native, threads=g.randint(1, 3), cpu=g.choice(cpus), winograd=not g.has_extremes
     )
-    on_numpy, on_interpreter = (partial(run, backend=each) for each in ("numpy", "interpreter"))
+    on_numpy, on_interpreter = (partial(on_backend, backend=b) for b in ("numpy", "interpreter"))
     tidying = g.choice(["canonicalize", "relax-fold-constants", TIDYING])
-    plans = {
-        "native": ("", on_native),
-        "tidy": (tidying, on_numpy),
-        "layout": (conversion, on_numpy),
-    }
+    plans = {"native": ("", native_code), "tidy": (tidying, on_numpy)}
+    others = {"layout": (conversion, on_numpy)}
     if g.is_network or g.chance(0.2):
-        plans["layout-native"] = f"{conversion},{TIDYING}", on_native
+        others["layout-native"] = f"{conversion},{TIDYING}", native_code
     if g.chance(0.25):
-        plans["legalize"] = "relax-legalize", g.choice([on_numpy, on_native])
+        others["legalize"] = "relax-legalize", g.choice([on_numpy, native_code])
     if g.chance(0.4):
         fusing = g.choice(["relax-fuse", f"{conversion},relax-fuse", f"relax-fuse,{conversion}"])
-        plans["fuse"] = fusing, on_native
+        others["fuse"] = fusing, native_code
     if g.is_tiny:
         lowerings = ["relax-legalize", "relax-to-loops", f"{conversion},{TIDYING},relax-to-loops"]
         lowerings.append("relax-fuse,relax-to-loops")
         plans["interpreter"] = "", on_interpreter
-        plans["lowered"] = g.choice(lowerings), on_interpreter
-    plans["schedules"] = "", partial(on_native, schedules=g.randint(1, 1 << 30))
+        others["lowered"] = g.choice(lowerings), on_interpreter
+    others["schedules"] = "", partial(native_code, schedules=g.randint(1, 1 << 30))
+    others["specialized"] = "", partial(on_backend, backend="native", specialize=True)
+    # A program with open sizes is called several times, so it gets one of the other checks.
+    plans |= [g.choice(list(others.items()))] if g.is_open else list(others.items())[:-1]
     return {name: partial(check, pipeline=p, runner=runner) for name, (p, runner) in plans.items()}
 
 
 def check(program, pipeline, runner):
-    """After the passes, printing and parsing, the program gives what its calls gave one by one."""
-    module = program.trace()
-    try:
-        with redirect_stderr(StringIO()):  # warnings of layouts that an op declines
-            text = to_text(apply(module, pipeline))
-    except rx.Error as error:
-        # Not every op lowers while its sizes are open, but it must say so.
-        if is_refusal(error) and "known" in str(error) and any(t.open_axes for t in program.inputs):
-            return
-        raise
+    """After the passes, printing and parsing, the program gives what its calls gave one by one.
+
+    It is compiled once, and called at each of its sizes. Where a call was refused, so must it be.
+    """
+    with redirect_stderr(StringIO()):  # warnings of layouts that an op declines
+        text = to_text(apply(program.trace(), pipeline))
     keep_constants_exact(module := parse(text))
     assert to_text(module) == text, "prints differently once parsed"
-    arrays = [each.value.copy() for each in program.inputs]
-    for position, (actual, output) in enumerate(
-        zip(runner(module, arrays), program.outputs, strict=True)
-    ):
-        expected = output.value
-        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), "has another type"
-        if (wrong := mismatches(actual, expected)).any():
-            at = tuple(np.argwhere(wrong)[0].tolist())
-            raise AssertionError(
-                f"result {position} is {actual[at]} at {at}, not {expected[at]}; "
-                f"{wrong.sum()} of {wrong.size} differ"
+    run = runner(module)
+    for values in (*program.resized, {}):
+        inputs, outputs = (
+            [values.get(each, each) for each in tensors]
+            for tensors in (program.inputs, program.outputs)
+        )
+        arrays = [each.value.copy() for each in inputs]
+        shapes = [each.shape for each in arrays]
+        if None in outputs:
+            with suppress(rx.Error):
+                run(arrays)
+                assert pipeline, f"accepts the shapes {shapes}"  # A pass may drop the op.
+            continue
+        for position, (actual, output) in enumerate(zip(run(arrays), outputs, strict=True)):
+            expected, which = output.value, f"for {shapes}, result {position}"
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (
+                f"{which} has another type"
             )
-    for array, original in zip(arrays, program.inputs):
-        assert array.tobytes() == original.value.tobytes(), "writes to an input"
+            if (wrong := mismatches(actual, expected)).any():
+                at = tuple(np.argwhere(wrong)[0].tolist())
+                raise AssertionError(
+                    f"{which} is {actual[at]} at {at}, not {expected[at]}; "
+                    f"{wrong.sum()} of {wrong.size} differ"
+                )
+        for array, original in zip(arrays, inputs):
+            assert array.tobytes() == original.value.tobytes(), "writes to an input"
 
 
-def run(module, arrays, backend):
-    answer = rx.compile(module, backend=backend)(*arrays)
-    return answer if isinstance(answer, tuple) else [answer]
+def on_backend(module, backend, specialize=False):
+    function = rx.compile(module, backend=backend, specialize=specialize)
+    assert specialize or not function.why_specialized, function.why_specialized
+    return lambda arrays: answer if isinstance(answer := function(*arrays), tuple) else [answer]
 
 
-def run_native(module, arrays, threads, cpu, winograd, schedules=None):
+def on_native(module, threads, cpu, winograd, schedules=None):
     """`schedules` is a seed, from which every kernel gets a random schedule."""
-    function = ModuleProgram(module).specialize([a.shape for a in arrays])
+    program = ModuleProgram(module)
+    function = program.specialize([each.shape for each in program.inputs])
     scheduler = random_scheduler(schedules) if schedules else native_pipeline.choose_schedule
     with (
         patch.object(native, "_LEAST_WORK_FOR_THREADS", 0),
         patch.object(native_pipeline, "choose_schedule", scheduler),
     ):
-        return native.prepare(function, threads, cpu, winograd, None, guard=True)(arrays)
+        return native.prepare(function, threads, cpu, winograd, None, guard=True)
 
 
 def failure(check, program):

@@ -6,11 +6,15 @@ each float result has shadows with a little noise added, and a call whose shadow
 
 import math
 import random
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
 import xdsl_relax as rx
 
+from .composites import COMPOSITES, WRAPPERS
 from .program import Call, Program, Tensor, magnitude, mismatches
 from .recipes import EXACT, RECIPES
 
@@ -29,16 +33,19 @@ NETWORK_OPS = [
     *["nn.pad", "nn.layer_norm", "nn.conv2d_transpose", "image.resize2d", "sigmoid", "exp"],
     *["clip", "mean", "max", "sum", "argmax", "split", "strided_slice", "reshape", "where"],
 ]
+SIZE_OPS = [*COMPOSITES, "nonzero", "unique", "dynamic_strided_slice", "sort"]
 _SHADOWS = 3
+_OTHER_SIZES = 3
 
 
 class Generator(random.Random):
     """The choices that recipes make, and the tensors that they draw on."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, is_open, is_tiny):
         super().__init__(seed)
         self.arrays = np.random.default_rng(seed)
-        self.is_tiny = self.chance(0.4)
+        self.is_open = is_open
+        self.is_tiny = self.chance(0.4) or is_tiny
         """Small enough for the interpreter."""
         self.is_network = self.chance(0.2 if self.is_tiny else 0.4)
         self.has_extremes = self.chance(0.25)
@@ -135,14 +142,18 @@ class TooLarge(Exception):
     pass
 
 
+class Unstable(Exception):
+    """Another correct backend could give other values."""
+
+
 def is_refusal(error):
     """An `Error` that a rule raised on purpose, and not one that reports its crash."""
     return isinstance(error, rx.Error) and error.__cause__ is None
 
 
-def generate(seed):
+def generate(seed, is_open=False, is_tiny=False):
     """A program, and the generator that made it. A seed's first call is of the next op in turn."""
-    g, calls, names = Generator(seed), [], sorted(RECIPES)
+    g, calls, names = Generator(seed, is_open, is_tiny), [], sorted(RECIPES)
     wanted = g.randint(1, 4 if g.is_tiny else 9)
     for attempt in range(200):
         is_turn = not calls and attempt < 20 and not g.is_network
@@ -151,6 +162,8 @@ def generate(seed):
             if is_turn
             else g.choice(NETWORK_OPS if g.is_network else names)
         )
+        if is_open and not is_turn and g.chance(0.25):
+            name = g.choice(SIZE_OPS)
         if call := _try_call(g, name):
             calls.append(call)
             g.tensors += [t for t in (*call.operands, *call.results) if t not in g.tensors]
@@ -159,55 +172,107 @@ def generate(seed):
     used = {each for call in calls for each in call.operands}
     made = [result for call in calls for result in call.results]
     program = Program(calls, [each for each in made if each not in used or g.chance(0.15)])
-    if g.chance(0.2):
-        _open_some_sizes(g, program)
+    if is_open:
+        _open_up(g, program)
     return program, g
 
 
 def _try_call(g, name):
     try:
         call = Call(name, *RECIPES[name](g))
-    except TooLarge:
+        call.results = _results(g, call, {})
+    except (TooLarge, Unstable):
         return None
+    return call.results and call
+
+
+def _results(g, call, replaced):
+    """Runs a call by itself with fixed sizes, outside any region. `None` is for a refusal."""
+    call = replace(call, inside=())
     operands = list(dict.fromkeys(call.operands))
-    try:
-        module = rx.trace(
-            lambda *values: call.emit(dict(zip(operands, values))), *(t.value for t in operands)
-        )
-    except rx.Error as error:
-        if is_refusal(error):
-            return None
-        raise
-    types = module.body.block.first_op.function_type.outputs
-    if any(math.prod(type.get_shape()) > 3 * g.most_elements for type in types):
-        return None
-    function = rx.compile(module, backend="numpy")
+    given = [replaced.get(each, each) for each in operands]
 
     def run(arrays):
         answer = function(*arrays)
         return answer if isinstance(answer, tuple) else (answer,)
 
-    values = run([each.value for each in operands])
-    shadows = [run([each.shadows[n] for each in operands]) for n in range(_SHADOWS)]
+    try:
+        module = rx.trace(
+            lambda *values: call.emit(dict(zip(operands, values))), *(t.value for t in given)
+        )
+        types = module.body.block.first_op.function_type.outputs
+        if any(math.prod(max(n, 1) for n in t.get_shape()) > 3 * g.most_elements for t in types):
+            raise TooLarge
+        function = rx.compile(module, backend="numpy")
+        values = run([each.value for each in given])
+    except rx.Error as error:
+        if is_refusal(error):
+            return None
+        raise
+    is_exact = all(shadow is each.value for each in given for shadow in each.shadows)
+    shadows = [
+        values if is_exact else run([each.shadows[n] for each in given]) for n in range(_SHADOWS)
+    ]
+    results = []
     for value, *variants in zip(values, *shadows):
+        if value.size > 3 * g.most_elements:
+            raise TooLarge
         if value.dtype.kind == "f" and magnitude(value) > (200 if value.itemsize == 2 else 1e6):
-            return None
-        if any(mismatches(each, value, strictness=3).any() for each in variants):
-            return None
-        if value.dtype.kind == "f" and name not in EXACT:
+            raise Unstable
+        if any(
+            e.shape != value.shape or mismatches(e, value, strictness=3).any() for e in variants
+        ):
+            raise Unstable
+        if value.dtype.kind == "f" and call.op not in EXACT:
             signs = 1, -1, g.arrays.choice([-1, 1], value.shape)
             noise = np.finfo(value.dtype).eps * magnitude(value) * (1 if value.itemsize == 2 else 8)
             variants = [np.asarray(v + s * noise, value.dtype) for v, s in zip(variants, signs)]
-        call.results.append(Tensor(value, shadows=variants))
-    return call
+        results.append(Tensor(value, shadows=variants))
+    return results
 
 
-def _open_some_sizes(g, program):
-    for each in program.inputs:
-        each.open_axes = tuple(a for a in range(each.ndim) if g.chance(0.2 if a else 0.7))
+def _open_up(g, program):
+    """Opens sizes and puts calls in regions, as far as the program can then still be traced."""
+
+    def attempt(holder, field, value):
+        before = getattr(holder, field)
+        setattr(holder, field, value)
         try:
             program.trace()
         except rx.Error as error:
             if not is_refusal(error):
                 raise
-            each.open_axes = ()
+            setattr(holder, field, before)
+
+    for each in program.inputs:
+        # Equal sizes mostly share a name, so that they stay equal.
+        names = {a: f"n{n}" if g.chance(0.85) else None for a, n in enumerate(each.shape)}
+        attempt(each, "open_axes", {a: name for a, name in names.items() if g.chance(0.75)})
+    for call in (each for each in program.calls if g.chance(0.25)):
+        attempt(call, "inside", (g.choice(list(WRAPPERS)), g.wrap(np.array(g.randint(1, 3)), 0)))
+    for _ in range(_OTHER_SIZES):
+        with suppress(TooLarge, Unstable):
+            program.resized.append(_resized(g, program))
+
+
+def _resized(g, program):
+    sizes, replaced, share = {}, {}, g.choice([0.3, 0.6])
+    for tensor in program.inputs:
+        value = tensor.value
+        for axis, name in tensor.open_axes.items():
+            old = value.shape[axis]
+            new = g.choice([0, 1, g.size(), old + 1, old * 2]) if g.chance(share) else old
+            new = sizes.setdefault(name or object(), new)
+            # Stretching keeps what a recipe has seen to, such as an order or a sign.
+            value = value if old else np.insert(value, 0, 1, axis)
+            value = np.take(value, np.arange(new) * old // max(new, 1), axis)
+        if value.size > 8 * g.most_elements:
+            raise TooLarge
+        replaced[tensor] = g.wrap(value)
+    for call in program.calls:
+        is_refused = any(replaced.get(each, each) is None for each in call.operands)
+        results = None if is_refused else _results(g, call, replaced)
+        if results and [each.ndim for each in results] != [each.ndim for each in call.results]:
+            raise Unstable
+        replaced.update(zip_longest(call.results, results or ()))
+    return replaced

@@ -8,13 +8,15 @@ import numpy as np
 import xdsl_relax as rx
 from xdsl_relax import ops
 
+from .composites import COMPOSITES, WRAPPERS
+
 
 @dataclass(eq=False)
 class Tensor:
     value: np.ndarray
     is_constant: bool = False
-    open_axes: tuple[int, ...] = ()
-    """The axes whose size is `?`, if this is an input."""
+    open_axes: dict = field(default_factory=dict)
+    """For an input, the name of each open size, by axis. `None` is a `?` with no name."""
     shadows: list[np.ndarray] = field(default_factory=list)
     """What another correct backend might have computed, by rounding differently."""
 
@@ -24,7 +26,7 @@ class Tensor:
 
     @property
     def spec(self):
-        sizes = [None if axis in self.open_axes else n for axis, n in enumerate(self.shape)]
+        sizes = [self.open_axes.get(axis, n) for axis, n in enumerate(self.shape)]
         return rx.TensorSpec(sizes, self.dtype)
 
 
@@ -34,10 +36,12 @@ class Call:
     args: list
     kwargs: dict
     results: list[Tensor] = field(default_factory=list)
+    inside: tuple = ()
+    """A key of `WRAPPERS` and a positive scalar, to put the call in a branch or a loop."""
 
     @property
     def operands(self):
-        nested = (each if isinstance(each, list) else [each] for each in self.args)
+        nested = (each if isinstance(each, list) else [each] for each in (*self.args, *self.inside))
         return [each for items in nested for each in items if isinstance(each, Tensor)]
 
     def emit(self, values):
@@ -48,14 +52,25 @@ class Call:
                 values.get(argument, argument.value) if isinstance(argument, Tensor) else argument
             )
 
-        answer = attrgetter(self.op)(ops)(*convert(self.args), **self.kwargs)
-        return list(answer) if isinstance(answer, list | tuple) else [answer]
+        def plain():
+            builder = COMPOSITES.get(self.op) or attrgetter(self.op)(ops)
+            answer = builder(*convert(self.args), **self.kwargs)
+            return list(answer) if isinstance(answer, list | tuple) else [answer]
+
+        def blanks():
+            return [ops.zeros([0] * each.ndim, each.dtype) for each in self.results]
+
+        if not self.inside:
+            return plain()
+        return list(WRAPPERS[self.inside[0]](convert(self.inside[1]), plain, blanks))
 
 
 @dataclass
 class Program:
     calls: list[Call]
     outputs: list[Tensor]
+    resized: list[dict] = field(default_factory=list)
+    """For other sizes of the inputs, what stands for each tensor. After a refusal it is `None`."""
 
     @property
     def inputs(self):
@@ -79,7 +94,7 @@ class Program:
             made = [result for each in calls for result in each.results]
             kept = dict.fromkeys(t for t in (*self.outputs, *call.operands) if t in made)
             if kept:
-                yield Program(calls, list(kept))
+                yield Program(calls, list(kept), self.resized if call is self.calls[-1] else [])
         for output in self.outputs if len(self.outputs) > 1 else ():
             yield replace(self, outputs=[each for each in self.outputs if each is not output])
 

@@ -10,15 +10,21 @@ import numpy as np
 
 import xdsl_relax as rx
 
+from .composites import COMPOSITES
+
 RECIPES = {}
 POSITIVE_RANKS = range(1, 6)
 
-EXACT = """
+EXACT = (
+    """
     abs broadcast_to ceil concat expand_dims eye eye_like flatten flip floor full full_like
     gather_elements gather_nd layout_refill layout_restore layout_transform negative nn.pad
     nn.pixel_shuffle one_hot ones ones_like permute_dims repeat reshape round sort split squeeze
     stack strided_slice take tile topk tril triu trunc where zeros zeros_like
-""".split()  # noqa: SIM905
+    dynamic_strided_slice random_uniform unique
+""".split()
+    + list(COMPOSITES)
+)  # noqa: SIM905
 """The ops that leave no room for rounding."""
 
 
@@ -383,6 +389,50 @@ def resize2d(g):
         "rounding_method": g.choice(["round", "floor", "ceil", "round_prefer_floor"]),
         "cubic_exclude": g.randint(0, 1),
     }
+
+
+# Sizes that are computed, or depend on the data
+
+
+@recipe(" ".join(COMPOSITES))
+def composite(g):
+    x = g.pick(ranks=POSITIVE_RANKS)
+    return [x, g.randrange(x.ndim), g.randint(0, 4)], {}
+
+
+@recipe("nonzero")
+def nonzero(g):
+    return [g.pick()], {}
+
+
+@recipe("unique")
+def unique(g):
+    x = g.pick(ranks=POSITIVE_RANKS)
+    return [x, *(g.chance() for _ in range(4)), maybe(g, g.axis(x))], {}
+
+
+@recipe("dynamic_strided_slice")
+def dynamic_strided_slice(g):
+    x = g.pick(ranks=POSITIVE_RANKS)
+    strides = np.array(g.choices([1, 1, 1, 2, -1, -3], k=x.ndim))
+    begin, end = (g.arrays.integers(-1, 3, x.ndim) + side * np.array(x.shape) for side in (0, 1))
+    bounds = np.where(strides > 0, [begin, end], [end, begin])
+    return [x, *(g.wrap(each, constant=0.2) for each in (*bounds, strides))], {}
+
+
+@recipe("vision.all_class_non_max_suppression")
+def suppression(g):
+    batch, classes, count = g.shape(3)
+    # Whole coordinates keep every overlap away from the threshold.
+    boxes = g.wrap(g.arrays.integers(0, 5, (batch, count, 4)).astype("float32"))
+    scores = g.new([batch, classes, count], "float32")
+    return [boxes, scores, g.wrap(np.array(g.randint(0, 5))), 0.3141, g.choice([-9.0, 0.3])], {}
+
+
+@recipe("random_uniform")
+def random_uniform(g):
+    draw = g.wrap(np.array(g.randint(0, 9)))
+    return [g.shape(g.randint(0, 3)), g.randint(-9, 9), g.dtype("f"), draw], {}
 
 
 # Contractions
