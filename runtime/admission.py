@@ -1,8 +1,7 @@
 """Checks that a function's dtypes are runnable and that it fits in memory, before it compiles."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -13,13 +12,12 @@ from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LIVE_BYTES
-from ..dialects.core.sizes import symbols_of
+from ..dialects.core.sizes import Check, symbols_of
 from ..dialects.core.types import check_runnable, fits_in_memory
 from ..dialects.rules.analysis import SizeAnalysis
 from . import machine
 
 
-@cache
 def memory_limit() -> int:
     return min(MAX_LIVE_BYTES, machine.memory_bytes())
 
@@ -47,13 +45,13 @@ def admit(function: func.FuncOp) -> None:
             live -= sum(map(_bytes, dying))
 
 
-def admit_results(op: Operation, analysis: SizeAnalysis, value_of: Callable[[Any], int]) -> None:
-    """Raises if an open result is too large, now that the sizes which it follows from are known."""
+def result_checks(op: Operation, analysis: SizeAnalysis, limit: int) -> Iterator[Check]:
+    """That no open result is too large, as far as its size is known before the op runs."""
     for result in op.results:
         spec = analysis.spec(result)
         is_known = all(cast(Any, s.key).value not in op.results for s in symbols_of(spec.sizes))
-        if spec.size is None and is_known and (check := fits_in_memory(spec, memory_limit())):
-            check.by(op.name, describe_location(op.location)).enforce(value_of)
+        if spec.size is None and is_known and (check := fits_in_memory(spec, limit)):
+            yield check.by(op.name, describe_location(op.location))
 
 
 def with_last_uses(block: Block) -> Iterator[tuple[Operation, list[SSAValue]]]:

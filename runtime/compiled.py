@@ -156,7 +156,10 @@ def _plain(array: Array) -> Array:
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    try:
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
+    except MemoryError:
+        raise Error(f"an input needs {array.nbytes / 1e9:,.1f} GB of memory, as a copy") from None
 
 
 def _prepare(function: func.FuncOp, options: Options, progress: Progress | None) -> Executable:

@@ -133,7 +133,7 @@ class NativeProgram:
         self._has_long_task = any(
             each.work > _LONG_TASK * each.schedule.tasks * each.schedule.lanes for each in kernels
         )
-        self._is_guarded = guard
+        self._is_guarded, self._memory_limit = guard, memory_limit()
         self._outputs = [(t.dtype, t.spec.shape, ResultMemory(t.dtype)) for t in plan.outputs]
         arena = plan.arena(GUARD_BYTES * guard)
         self._arena_bytes = arena.nbytes + CACHE_LINE
@@ -269,11 +269,12 @@ class NativeProgram:
             return
         needed, had = registers[stop.needed], registers[stop.bin + 1]
         blocks.pop(registers[stop.bin], None)
-        room = memory_limit() - self._arena_bytes - sum(each.nbytes for each in blocks.values())
+        limit = self._memory_limit
+        room = limit - self._arena_bytes - sum(each.nbytes for each in blocks.values())
         if needed > room:
             raise Error(
-                f"for these sizes the program needs {(memory_limit() - room + needed) / 1e9:,.1f} "
-                f"GB of memory, past the limit of {memory_limit() / 1e9:,.1f} GB"
+                f"for these sizes the program needs {(limit - room + needed) / 1e9:,.1f} "
+                f"GB of memory, past the limit of {limit / 1e9:,.1f} GB"
             )
         if zones:  # With room for no bytes, the bin gets new zones for each buffer.
             block, capacity = zones.empty([needed], "uint8"), 0

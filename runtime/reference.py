@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import Any, cast
@@ -28,10 +29,10 @@ from ..dialects.rules.origins import entry_checks
 from ..dialects.te.evaluate import evaluate as evaluate_formula
 from ..dialects.te.expr import as_expr
 from ..dialects.te.tensor import define, placeholder
-from ..lowering.upstream.read_control import is_update_nest
+from ..lowering.upstream.read_control import NeedsJumps, is_update_nest
 from ..lowering.upstream.reader import UpstreamGraph
 from ..lowering.upstream.writer import BlockWriter
-from .admission import admit_results, with_last_uses
+from .admission import memory_limit, result_checks, with_last_uses
 
 _WALKED = (func.CallOp, scf.IfOp, scf.ForOp, scf.WhileOp, cf.AssertOp)
 
@@ -43,7 +44,7 @@ def prepare(main: func.FuncOp) -> Callable[[Sequence[Array]], list[Array]]:
     program = _Prepared(main)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        results = _Call(program).run(main.body.block, list(map(_read_only, arrays)))
+        results = _Invocation(program).run(main.body.block, list(map(_read_only, arrays)))
         return [np.array(each, order="C") for each in results]
 
     return run
@@ -67,7 +68,7 @@ class _Prepared:
     """What all calls share."""
 
     def __init__(self, main: func.FuncOp) -> None:
-        self.analysis = SizeAnalysis()
+        self.analysis, self._memory_limit = SizeAnalysis(), memory_limit()
         self.checks: Callable[[Operation], Sequence[Check]] = cache(self._checks)
         self.counts: defaultdict[Operation, Iterator[int]] = defaultdict(count)
         self.dying = cache(lambda block: dict(with_last_uses(block)))
@@ -75,13 +76,17 @@ class _Prepared:
             if not op.has_trait(IsTerminator):
                 self.checks(op)
                 if _is_formula(op):  # refuses now what cannot be read
-                    UpstreamGraph(self.analysis).add(op)
+                    with suppress(NeedsJumps):
+                        UpstreamGraph(self.analysis).add(op)
 
     def _checks(self, op: Operation) -> Sequence[Check]:
-        return () if op.regions or isinstance(op, cf.AssertOp) else self.analysis.checks(op)
+        if op.regions or isinstance(op, cf.AssertOp):
+            return ()
+        sizes = result_checks(op, self.analysis, self._memory_limit) if _has_rule(op) else ()
+        return [*self.analysis.checks(op), *sizes]
 
 
-class _Call(Evaluator):
+class _Invocation(Evaluator):
     def __init__(self, program: _Prepared, depth: int = 0) -> None:
         super().__init__()
         self._program, self._depth = program, depth
@@ -100,8 +105,6 @@ class _Call(Evaluator):
     def step(self, op: Operation) -> None:
         for check in self._program.checks(op):
             check.enforce(self.size_at)
-        if _has_rule(op):
-            admit_results(op, self._program.analysis, self.size_at)
         super().step(op)
         for value in self._program.dying(cast(Block, op.parent))[op]:
             del self.values[value]
@@ -115,7 +118,13 @@ class _Call(Evaluator):
             return [np.array(next(self._program.counts[op]))]
         if isinstance(op, func.CallOp):
             return self._call(cast(func.FuncOp, SymbolTable.lookup_symbol(op, op.callee)), arrays)
-        return self._from_formulas(op) if _is_formula(op) else super().compute(op, arrays)
+        if _is_formula(op):
+            try:
+                return self._from_formulas(op)
+            except NeedsJumps:
+                if not isinstance(op, scf.ForOp):
+                    raise
+        return super().compute(op, arrays)
 
     def _call(self, callee: func.FuncOp, arrays: Sequence[Array]) -> list[Array]:
         name = callee.sym_name.data
@@ -123,7 +132,7 @@ class _Call(Evaluator):
             raise Error(f"calls may not nest over {MAX_CALL_DEPTH} deep: @{name}")
         if (blocks := len(callee.body.blocks)) != 1:
             raise Error(f"@{name} must have a body of one block to run, but has {blocks}")
-        inner = _Call(self._program, self._depth + 1)
+        inner = _Invocation(self._program, self._depth + 1)
         inner.bind(callee.args, arrays)
         for check in entry_checks(callee):
             check.enforce(inner.size_at)

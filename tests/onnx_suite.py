@@ -5,6 +5,7 @@ fails on any other outcome, and if the table is out of date; `--write` brings it
 """
 
 import argparse
+import re
 import sys
 import warnings
 from collections import Counter, defaultdict
@@ -20,13 +21,16 @@ from xdsl_relax.frontend import onnx_backend
 
 MANUAL = Path(__file__).parent.parent / "docs" / "onnx.md"
 MARKER = "<!-- The rest is written by tests/onnx_suite.py. -->\n"
+_DRAWS = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+"""These expect the very numbers that NumPy's generator draws, which the standard leaves open."""
 
 
 @cache
 def node_tests():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # ONNX overflows on purpose as it makes them.
-        return {case.name: case for case in load_model_tests(kind="node")}
+        cases = load_model_tests(kind="node")
+    return {case.name: case for case in cases if not _DRAWS.fullmatch(case.name)}
 
 
 def _plain(item):
@@ -61,7 +65,8 @@ def coverage_table(passed):
         share = "All" if counts[op] == total else "Some" if counts[op] else "None"
         rows[share].append(f"{op} {counts[op]}/{total}" if share == "Some" else f"{op} {total}")
     return (
-        f"Of the {totals.total():,} node tests of onnx {onnx.__version__}, **{len(passed):,} pass**"
+        f"Of the {totals.total():,} node tests of onnx {onnx.__version__} that draw no random"
+        f" numbers, **{len(passed):,} pass**"
         f" on the native backend, and the other {totals.total() - len(passed)} are refused.\n\n"
         "| Tests that pass | Ops, with their numbers of tests |\n|---|---|\n"
         + "".join(f"| {share} | {', '.join(rows[share])} |\n" for share in ("All", "Some", "None"))

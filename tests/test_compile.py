@@ -95,7 +95,7 @@ func.func @main(%a: tensor<?x4xf32>, %b: tensor<3x4xf32>) -> tensor<3x4xf32> {
         ([[[1], []], X], {}, "input `a` must be an array"),
         ([X.T, X], {}, "input `a` must have shape (?, 4), but has (4, 3)"),
         ([X, X[None]], {}, "input `b` must have shape (3, 4), but has (1, 3, 4)"),
-        ([X[:2], X], {}, "relax.subtract: shapes (2, 4) and (3, 4) do not broadcast"),
+        ([X[:2], X], {}, "and (3, 4) do not broadcast, where a.shape[0] is 2"),
     ],
 )
 def test_a_wrong_call_is_explained(args, named, message):
@@ -179,7 +179,10 @@ def test_a_cast_is_checked_against_the_real_shape():
       return %y : tensor<3xf32>
     }"""
     with refused("gives tensor<4xf32> for these inputs, but is declared tensor<3xf32>"):
-        rx.compile(parse(text), backend="numpy")(X[0])
+        rx.compile(parse(text), backend="numpy", specialize=True)(X[0])
+    for backend in BACKENDS:
+        with pytest.raises(rx.Error, match=r"tensor.cast: .*3.* is 4"):
+            rx.compile(parse(text), backend=backend)(X[0])
 
 
 AFTER_UPSTREAM = """
@@ -204,7 +207,7 @@ def test_sizes_are_checked_behind_an_upstream_op(backend):
 def test_each_specialisation_is_kept(monkeypatch):
     prepared, prepare = [], reference.prepare
     monkeypatch.setattr(reference, "prepare", lambda f: prepared.append(f) or prepare(f))
-    function = rx.compile(rx.trace(ops.negative, OPEN), backend="numpy")
+    function = rx.compile(rx.trace(ops.negative, OPEN), backend="numpy", specialize=True)
     for x in (X, X[:1], X, X[1:2], X.astype(">f4")):
         assert_same(function(x), -x.astype("float32"))
     assert [f.args[0].type.get_shape() for f in prepared] == [(3, 4), (1, 4)]
@@ -269,7 +272,7 @@ def test_threads_share_a_function(backend):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(monkeypatch):
-    function = rx.compile(rx.trace(ops.negative, OPEN), backend="numpy")
+    function = rx.compile(rx.trace(ops.negative, OPEN), backend="numpy", specialize=True)
     context, admit, parent = multiprocessing.get_context("fork"), compiled.admit, os.getpid()
     started, forked = context.Event(), context.Event()
 

@@ -93,10 +93,14 @@ LOOP = """
     %y = relax.exp(%c) : (!t) -> !t"""
 
 
-@pytest.mark.parametrize("body", [CALLS, LOOP], ids=["calls", "loop"])
-def test_ops_fuse_inside_a_fused_function_and_not_across_its_calls(body):
-    assert len(plan(specialized(edited(body), X), host(), winograd=False).kernels) == 4
-    assert len(plan(specialized(edited(body, "other"), X), host(), winograd=False).kernels) == 1
+def kernels_of(module):
+    return plan(specialized(module, X), host(), winograd=False).kernels
+
+
+@pytest.mark.parametrize(("body", "apart", "joined"), [(CALLS, 4, 1), (LOOP, 3, 3)])
+def test_ops_fuse_inside_a_fused_function_and_not_across_its_calls(body, apart, joined):
+    assert len(kernels_of(edited(body))) == apart
+    assert len(kernels_of(edited(body, "other"))) == joined
     for backend in BACKENDS:
         assert_same(rx.compile(edited(body), backend=backend)(X), np.exp(np.sin(np.sin(abs(X)))))
 
@@ -106,11 +110,10 @@ def test_the_interpreter_keeps_inlined_groups_apart():
     assert [op.name for op in loops.walk()].count("memref.store") == 4
 
 
-@pytest.mark.parametrize("body", [CALLS, LOOP], ids=["calls", "loop"])
-def test_a_fused_functions_schedule_goes_to_its_ops(body):
-    main = specialized(edited(body, 'relax.fused, relax.schedule = "any"'), X)
-    marks = [["relax.schedule" in op.attributes for op in t.sources] for t in fused_stages(main)]
-    assert marks == [[False], [True, True], [True, True], [False]]
+@pytest.mark.parametrize(("body", "calls"), [(CALLS, 2), (LOOP, 1)], ids=["calls", "loop"])
+def test_a_fused_functions_schedule_goes_to_its_ops(body, calls):
+    kernels = kernels_of(edited(body, 'relax.fused, relax.schedule = "vector=none"'))
+    assert [each.schedule.lanes == 1 for each in kernels] == [False, *[True] * calls, False]
 
 
 def test_the_groups_are_the_kernels_that_the_backend_makes():

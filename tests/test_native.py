@@ -297,7 +297,7 @@ def test_a_dropped_result_serves_again_and_is_freed_with_the_function():
 def test_a_helper_thread_that_wakes_late_keeps_nothing_alive():
     x, awake = np.ones((1024, 1024), "float32"), threading.Event()
     program = native.prepare(main_of(ops.negative, x), threads=2)
-    program._own_pool().submit(awake.wait)
+    program._helpers.start(lambda _: awake.wait())
     try:
         (result,) = program([x])
         assert (result == -1).all()

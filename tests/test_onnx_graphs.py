@@ -124,7 +124,7 @@ def test_a_score_modifier_sees_outer_names():
 def test_compile_counts_the_unsupported_nodes_of_each_op(size):
     chain = " ".join(f"v{n + 1} = my.Secret(v{n})" for n in range(200))
     model = parse_model(
-        f"""(float[{size}] v0) => (v200) {{ {chain} a = my.F(v0) b = my.F(v0) c = Bernoulli(v0)
+        f"""(float[{size}] v0) => (v200) {{ {chain} a = my.F(v0) b = my.F(v0) c = BitCast(v0)
             d = Scan(w) <num_scan_inputs = 1, body = s(float e) => (r) {{ r = my.Other(e) }}> }}""",
         functions='<domain: "my", opset_import: ["": 17]> F (a) => (b) { b = Det(a) }',
         w=X,
@@ -133,7 +133,7 @@ def test_compile_counts_the_unsupported_nodes_of_each_op(size):
         "the model has 4 problems:",
         "my.Secret node 'v1' (the first of 200): this op is not supported",
         "my.F node 'a' > Det node 'b' (the first of 2): this op is not supported",
-        "Bernoulli node 'c': this op is not supported",
+        "BitCast node 'c': opset 17 does not have this op",
         "Scan node 'd' > my.Other node 'r': this op is not supported",
     ]
 

@@ -159,22 +159,21 @@ def test_all_problems_are_listed_at_once():
             [second] u = my.Secret(p)
             [third] v = Relu<slope = 2>(x)
             [fourth] y = Pad<mode = "sideways">(v, pads)
-            [fifth] z = Reshape(x, s)
-            [sixth] t = NonZero(x)
+            [fifth] z = Squeeze(x, s)
+            [sixth] t = Det(z)
             [fine] unused = Relu(u)
         }""",
         pads=np.zeros(6, np.int64),
     )
     assert refusal(model).split("\n  ") == [
-        "the model has 7 problems:",
+        "the model has 6 problems:",
         "input 'b': the element type BFLOAT16 is not supported",
-        "Det node 'first': this op is not supported",
+        "Det node 'first' (the first of 2): this op is not supported",
         "my.Secret node 'second': this op is not supported",
         "Relu node 'third': has no attribute 'slope' in this opset",
         "Pad node 'fourth': `mode` must be one of ['constant', 'edge', 'reflect', 'wrap'], "
         "but is 'sideways'",
-        "Reshape node 'fifth': the shape must be known at import",
-        "NonZero node 'sixth': the shape of its result depends on the data",
+        "Squeeze node 'fifth': `axes` must be known at import",
     ]
 
 
@@ -212,9 +211,9 @@ def test_refusals(body, opset, message):
 
 
 def test_nodes_behind_an_unknown_op_are_listed_too():
-    model = parse_model("(float[3] x) => (y, z) { a = my.F(x) y = NonZero(a) z = Cast<to = 8>(a) }")
+    model = parse_model("(float[3] x) => (y, z) { a = my.F(x) y = Det(a) z = Cast<to = 8>(a) }")
     assert refusal(model).split("\n  ")[2:] == [
-        "NonZero node 'y': the shape of its result depends on the data",
+        "Det node 'y': this op is not supported",
         "Cast node 'z': the element type STRING is not supported",
     ]
 
@@ -260,10 +259,18 @@ def test_a_loop_is_unrolled(trips):
     assert_same(run(parse_model(LOOP, trips=np.array(trips)), X), [X * (trips + 1), history])
 
 
-def test_an_endless_loop_is_refused(monkeypatch):
+def test_the_import_of_a_loop_does_not_grow_with_its_trips(monkeypatch):
     monkeypatch.setattr(onnx_graph, "MAX_IMPORTED_NODES", 100)
     for text in LOOP, LOOP.replace("{ w = Add(v, x) }", "{}").replace("[3] w", "[3] x"):
-        assert "unrolls past the limit" in refusal(parse_model(text, trips=np.array(2**62)))
+        assert "scf.for" in str(rx.from_onnx(parse_model(text, trips=np.array(2**62))))
+
+
+def test_unrolling_is_limited(monkeypatch):
+    monkeypatch.setattr(onnx_graph, "MAX_IMPORTED_NODES", 100)
+    text = """(float[3] x) => (y) { s = SequenceConstruct(x) t = Loop(trips, "", s)
+        <body = b(int64 i, bool c, seq(float[3]) v) => (bool c, seq(float[3]) v) {}>
+        y = ConcatFromSequence<axis = 0>(t) }"""
+    assert "unrolls past the limit" in refusal(parse_model(text, trips=np.array(2**62)))
 
 
 def test_sequences_of_known_length():
@@ -373,11 +380,11 @@ def test_damaged_models_import_or_are_refused():
     assert 0 < refused < 150
 
 
-def test_the_backend_binds_only_shape_giving_inputs():
-    model = parse_model("(float[n] x, int64[2] shape) => (y) { y = Reshape(x, shape) }")
+def test_the_backend_binds_only_inputs_that_must_be_known():
+    model = parse_model("(float[n] x, int64[2] axes) => (y) { y = Unsqueeze(x, axes) }")
     prepared = onnx_backend.prepare(model, backend="numpy")
-    for x, shape in (image(6), [2, 3]), (image(6) + 1, [2, 3]), (image(6), [3, 2]):
-        assert_same(prepared.run({"x": x, "shape": np.array(shape)})["y"], x.reshape(shape))
+    for x, axes in (image(6), [0, 2]), (image(6) + 1, [0, 2]), (image(6), [1, 2]):
+        assert_same(prepared.run({"x": x, "axes": np.array(axes)})["y"], np.expand_dims(x, axes))
     assert len(prepared._compiled) == 2
     with pytest.raises(rx.Error, match="input 'x': must be float32, but is float64"):
         prepared.run([np.zeros(6), np.array([2, 3])])

@@ -170,11 +170,10 @@ def test_builder_refusal(call, message):
         rx.trace(call, rx.TensorSpec((2, 3)))
 
 
-def test_sorting_along_an_open_axis_needs_its_size():
+def test_sorting_along_an_open_axis_is_a_loop():
     module = rx.trace(ops.sort, rx.TensorSpec([None], "int64"))
     assert_same(rx.compile(module, backend="interpreter")(i64([2, 3, 1])), i64([1, 2, 3]))
-    with pytest.raises(rx.Error, match=r"relax.sort: axis 0 of .* needs a known size"):
-        apply(module, "relax-to-loops")
+    assert "scf.while" in str(apply(module, "relax-to-loops"))
 
 
 @each_backend

@@ -38,11 +38,16 @@ def test_public_modules_list_their_names(name):
 
 
 def test_ops_lists_one_builder_for_each_op_and_nothing_else():
-    spaces = {"relax": ops, "relax.nn": ops.nn, "relax.image": ops.image}
+    spaces = {
+        "relax": ops,
+        "relax.nn": ops.nn,
+        "relax.image": ops.image,
+        "relax.vision": ops.vision,
+    }
     assert all(dir(space) == space.__all__ for space in spaces.values())
     listed = {f"{prefix}.{name}" for prefix, space in spaces.items() for name in dir(space)}
     defined = {op.name for op in rx.dialects.Relax.operations}
-    assert listed - defined == {"relax.call", "relax.image", "relax.nn"}
+    assert listed - defined == {"relax.call", "relax.cond", "relax.while_loop", *spaces} - {"relax"}
     assert defined - listed == {"relax.constant"}
 
 

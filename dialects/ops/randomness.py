@@ -75,7 +75,7 @@ class RandomUniformOp(SingleResultOp):
     come from SplitMix64, which is not fit for secrets.
 
     >>> run(ops.random_uniform, [2], seed=7)
-    [0.0, 0.0]
+    [0.7215, 0.6497]
     """
 
     name = "relax.random_uniform"

@@ -155,9 +155,8 @@ def simplify_node(node: Expr) -> Expr:
                 return b if holds(gap) == (node.primitive == "max") else a
             case _:
                 return node
-    if node.dtype != INDEX or (affine := to_affine(node)) == symbol_of(node):
-        return node
-    return from_affine(affine)
+    is_affine = node.dtype == INDEX and node.primitive in _AFFINE_PRIMITIVES
+    return from_affine(to_affine(node)) if is_affine else node
 
 
 def simplify(node: Expr) -> Expr:

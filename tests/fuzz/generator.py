@@ -223,7 +223,7 @@ def _results(g, call, replaced):
             e.shape != value.shape or mismatches(e, value, strictness=3).any() for e in variants
         ):
             raise Unstable
-        if value.dtype.kind == "f" and call.op not in EXACT:
+        if value.dtype.kind == "f" and call.op not in (*EXACT, *COMPOSITES):
             signs = 1, -1, g.arrays.choice([-1, 1], value.shape)
             noise = np.finfo(value.dtype).eps * magnitude(value) * (1 if value.itemsize == 2 else 8)
             variants = [np.asarray(v + s * noise, value.dtype) for v, s in zip(variants, signs)]

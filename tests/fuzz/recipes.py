@@ -15,16 +15,13 @@ from .composites import COMPOSITES
 RECIPES = {}
 POSITIVE_RANKS = range(1, 6)
 
-EXACT = (
-    """
+EXACT = """
     abs broadcast_to ceil concat expand_dims eye eye_like flatten flip floor full full_like
     gather_elements gather_nd layout_refill layout_restore layout_transform negative nn.pad
     nn.pixel_shuffle one_hot ones ones_like permute_dims repeat reshape round sort split squeeze
     stack strided_slice take tile topk tril triu trunc where zeros zeros_like
     dynamic_strided_slice random_uniform unique
-""".split()
-    + list(COMPOSITES)
-)  # noqa: SIM905
+""".split()  # noqa: SIM905
 """The ops that leave no room for rounding."""
 
 

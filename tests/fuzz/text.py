@@ -19,7 +19,7 @@ import xdsl_relax as rx
 from xdsl_relax import ops
 from xdsl_relax.frontend.mlir_text import SourceParser, installed_plug_ins, parse, verify
 
-from .checks import run
+from .checks import on_backend
 from .generator import generate, is_refusal
 from .program import mismatches
 
@@ -100,7 +100,9 @@ def check_pass_options(seed):
             return False
         converted = apply(module.clone(), pipeline)
         if "convert-io" not in pipeline:
-            (actual,), (expected,) = (run(each, [x], "numpy") for each in (converted, module))
+            (actual,), (expected,) = (
+                on_backend(each, "numpy")([x]) for each in (converted, module)
+            )
             assert not mismatches(actual, expected).any()
         return True
     return False
@@ -125,6 +127,6 @@ def check_op_syntax(seed):
         verify(module)
         text = to_text(module)
         assert to_text(parse(SourceParser(context(), text, "fuzz"))) == text
-        run(module, [each.value for each in program.inputs], "numpy")
+        on_backend(module, "numpy")([each.value for each in program.inputs])
         return True
     return False

@@ -18,7 +18,7 @@ from typing import Any
 from ....dialects.core.polynomials import FUNCTIONS
 from ..planning.cpu import CACHE_LINE, Cpu
 from .code import I32, I64, POINTER, VOID, Code, Value, ir
-from .sizes import Index, emit_function, value_of
+from .sizes import Integer, emit_function, value_of
 
 OPCODES = (*FUNCTIONS, "move", "load", "count", "run", "wait", "jump", "stop")
 """An instruction is an opcode and four operands. With `r` for the registers:
@@ -81,27 +81,27 @@ class _Words:
     def __init__(self, code: Code, start: Value) -> None:
         self.code, self.start = code, start
 
-    def at(self, index: Index | int) -> Value:
+    def at(self, index: Integer | int) -> Value:
         return self.code.offset(self.start, value_of(index), I64)
 
-    def __getitem__(self, index: Index | int) -> Index:
-        return Index(self.code, self.code.builder.load(self.at(index), typ=I64))
+    def __getitem__(self, index: Integer | int) -> Integer:
+        return Integer(self.code, self.code.builder.load(self.at(index), typ=I64))
 
-    def __setitem__(self, index: Index | int, value: Index | int | Value) -> None:
+    def __setitem__(self, index: Integer | int, value: Integer | int | Value) -> None:
         self.code.builder.store(value_of(value), self.at(index))
 
-    def acquire(self, index: int) -> Index:
+    def acquire(self, index: int) -> Integer:
         value = self.code.builder.load_atomic(self.at(index), "acquire", 8, typ=I64)
-        return Index(self.code, value)
+        return Integer(self.code, value)
 
     def pointer(self, index: int, type: Any = POINTER) -> Value:
         return self.code.builder.load(self.at(index), typ=type)
 
-    def share(self, thread: Index) -> "_Words":
+    def share(self, thread: Integer) -> "_Words":
         return _Words(self.code, self.at(thread * _APART + _SHARES))
 
 
-def _is(condition: Index) -> Value:
+def _is(condition: Integer) -> Value:
     return condition.code.builder.icmp_signed("!=", condition.value, I64(0))
 
 
@@ -109,7 +109,7 @@ def _emit_work(module: Any) -> None:
     """`work(registers, shared, thread, threads, deadline)` runs tasks, and gives their number."""
     code = Code(module, "work", [POINTER, POINTER, I64, I64, I64], result=I64)
     builder, (registers, words, *numbers) = code.builder, code.function.args
-    shared, (thread, threads, deadline) = _Words(code, words), (Index(code, n) for n in numbers)
+    shared, (thread, threads, deadline) = _Words(code, words), (Integer(code, n) for n in numbers)
     done = _Words(code, code.variable(I64(0)))
 
     def take_from(turn: Value) -> None:
@@ -136,7 +136,7 @@ def _emit_help(module: Any, cpu: Cpu) -> None:
     code = Code(module, "help", [POINTER, POINTER, I64, I64])
     builder, arguments = code.builder, code.function.args
     shared = _Words(code, arguments[1])
-    share = shared.share(Index(code, arguments[2]))
+    share = shared.share(Integer(code, arguments[2]))
     with code.forever() as leave_if:
         _wait(
             code,
@@ -165,7 +165,7 @@ class _Leader:
         self.registers, self.shared, self.instructions, self.clock = (
             _Words(code, each) for each in (registers, shared, instructions, clock)
         )
-        self.threads = Index(code, threads)
+        self.threads = Integer(code, threads)
         self.deadline = _now(code, _QUICK_CLOCK) + _NANOSECONDS_IN_A_TURN
 
     def emit(self) -> None:
@@ -184,7 +184,7 @@ class _Leader:
             builder.position_at_end(after)
         builder.unreachable()
 
-    def _carry_out(self, opcode: str, row: _Words, position: Index) -> None:
+    def _carry_out(self, opcode: str, row: _Words, position: Integer) -> None:
         code, builder, registers, a = self.code, self.builder, self.registers, row[1]
         match opcode:
             case "move":
@@ -216,11 +216,11 @@ class _Leader:
                 operands = (registers[row[2 + n]].value for n in range(count))
                 registers[a] = emit_function(code, opcode, *operands)
 
-    def _run(self, tasks: Index, row: _Words, position: Index) -> None:
+    def _run(self, tasks: Integer, row: _Words, position: Integer) -> None:
         builder, shared, threads = self.builder, self.shared, self.threads
 
         def offer(thread: Value) -> None:
-            owner = Index(self.code, thread)
+            owner = Integer(self.code, thread)
             share, first, stop = (
                 shared.share(owner),
                 *(tasks * (owner + n) // threads for n in (0, 1)),
@@ -242,7 +242,7 @@ class _Leader:
             self.code.repeat(I64(0), threads.value, 1, offer)
             self._return_if(builder.not_(_is(shared[HAS_HELPERS])), Reason.NEEDS_HELPERS)
 
-    def _finish_tasks(self, position: Index) -> None:
+    def _finish_tasks(self, position: Integer) -> None:
         """If the turn ends first, the instruction at `position` starts again."""
         builder, shared = self.builder, self.shared
         with builder.if_then(_is(shared[_HAS_TASKS])):
@@ -260,7 +260,7 @@ class _Leader:
             self._return_if(_is(shared.acquire(FINISHED)), Reason.TURN)
             shared[_HAS_TASKS] = 0
 
-    def _stamp(self, position: Index) -> None:
+    def _stamp(self, position: Integer) -> None:
         """The word before the clock's first holds the time of the last `wait`."""
         clock = self.clock
         with self.builder.if_then(self.builder.icmp_unsigned("!=", clock.start, POINTER(None))):
@@ -277,14 +277,14 @@ class _Leader:
             self.builder.ret(I64(reason.value))
 
 
-def _now(code: Code, clock: int) -> Index:
+def _now(code: Code, clock: int) -> Integer:
     """The time, in nanoseconds."""
     slot = _Words(code, code.reserve(I64, 2))
     code.call("clock_gettime", I32, I32(clock), slot.start)
     return slot[0] * 10**9 + slot[1]
 
 
-def _wait(code: Code, cpu: Cpu, is_over: Callable[[], Index]) -> None:
+def _wait(code: Code, cpu: Cpu, is_over: Callable[[], Integer]) -> None:
     """First spins, then yields, then sleeps."""
     builder, spins = code.builder, _Words(code, code.variable(I64(0)))
     with code.forever() as leave_if:

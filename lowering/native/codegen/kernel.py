@@ -18,7 +18,7 @@ from .code import I64, POINTER, Code, Type, Value
 from .emitter import Emitter
 from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
-from .sizes import Index, Sizes, value_of
+from .sizes import Integer, Sizes, value_of
 from .tile import Point, Span, TileScope, masked_span
 
 _MOST_UNROLLED_EPILOGUES = 8
@@ -50,7 +50,7 @@ def _sizes(code: Code, nest: LoopNest) -> Sizes:
 
 
 def _task_lengths(nest: LoopNest, schedule: Schedule, sizes: Sizes) -> dict[Var, Any]:
-    """A task's length along each axis, as an `int` or an `Index`."""
+    """A task's length along each axis, as an `int` or an `Integer`."""
     if schedule.grows:
         return grown_tasks(nest, schedule, sizes.length)
     lengths: dict[Var, Any] = {axis: schedule.block_length(axis) for axis in nest.axes}
@@ -69,7 +69,7 @@ class _KernelWriter:
             for index, each in enumerate(nest.tensors())
         }
         self.emitter = Emitter(code, pointers, self.sizes, cpu)
-        self.task = Index(code, code.function.args[2])
+        self.task = Integer(code, code.function.args[2])
         self.lengths = _task_lengths(nest, schedule, self.sizes)
         self.starts = self._task_starts(self.task)
         self.fetchers: Sequence[Fetcher] = ()
@@ -79,7 +79,7 @@ class _KernelWriter:
             run = self.starts[axis], self._stop(axis)
             self.realigner = Realigner(self.emitter.memory, nest.target, schedule, *run)
 
-    def _task_starts(self, task: Index) -> Mapping[Var, Value]:
+    def _task_starts(self, task: Integer) -> Mapping[Var, Value]:
         starts: dict[Var, Value] = dict.fromkeys(self.schedule.order, I64(0))
         for axis in reversed(self.schedule.task_order or self.schedule.order):
             if (blocks := parts(self.sizes.length(axis), self.lengths[axis])) != 1:
@@ -148,9 +148,9 @@ class _KernelWriter:
     def _open_loop(self, scope: TileScope, axis: Var, inner: Sequence[Var]) -> None:
         """Runs whole tiles, and then what is left in smaller ones, or in masked vectors."""
         code, tile, lanes = self.code, self.schedule.tile_length(axis), scope.lanes
-        position, stop = Index(code, self.starts[axis]), Index(code, self._stop(axis))
+        position, stop = Integer(code, self.starts[axis]), Integer(code, self._stop(axis))
 
-        def loop(start: Index, end: Index, step: int, span: Callable[[Value], Span]) -> None:
+        def loop(start: Integer, end: Integer, step: int, span: Callable[[Value], Span]) -> None:
             def body(at: Value, nothing: Sequence[Value]) -> Sequence[Value]:
                 self._loops(scope.inside({axis: span(at)}), inner)
                 return nothing

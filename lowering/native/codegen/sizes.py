@@ -13,16 +13,16 @@ from ..planning.nest import extent
 from .code import I64, Code, Value
 
 
-def _instruction(name: str, reflected: bool = False) -> Callable[[Index, Index | int], Index]:
-    def method(self: Index, other: Index | int) -> Index:
+def _instruction(name: str, reflected: bool = False) -> Callable[[Integer, Integer | int], Integer]:
+    def method(self: Integer, other: Integer | int) -> Integer:
         operands = [self.value, value_of(other)]
         emit = getattr(self.code.builder, name)
-        return Index(self.code, emit(*operands[:: -1 if reflected else 1]))
+        return Integer(self.code, emit(*operands[:: -1 if reflected else 1]))
 
     return method
 
 
-class Index:
+class Integer:
     """An integer that is not negative, with Python's operators.
 
     A formula that is written with those gives a number for fixed sizes, and code for open ones.
@@ -37,19 +37,19 @@ class Index:
     __floordiv__, __rfloordiv__ = _instruction("udiv"), _instruction("udiv", True)
     __mod__ = _instruction("urem")
 
-    def __lt__(self, other: Index | int) -> Index:
+    def __lt__(self, other: Integer | int) -> Integer:
         builder = self.code.builder
         holds = builder.icmp_signed("<", self.value, value_of(other))
-        return Index(self.code, builder.zext(holds, I64))
+        return Integer(self.code, builder.zext(holds, I64))
 
     def __bool__(self) -> bool:
-        raise TypeError("an Index is known only at run time")
+        raise TypeError("an Integer is known only at run time")
 
 
-def value_of(number: Index | int | Value) -> Value:
+def value_of(number: Integer | int | Value) -> Value:
     if isinstance(number, int):
         return I64(number)
-    return number.value if isinstance(number, Index) else number
+    return number.value if isinstance(number, Integer) else number
 
 
 def emit_function(code: Code, function: str, *operands: Value | int) -> Value:
@@ -90,6 +90,6 @@ class Sizes:
             return value_of(compute(affine_of(size), self._symbols.__getitem__, apply, self._known))
 
     def length(self, axis: Var) -> Any:
-        """The length of a loop, as an `int` or an `Index`."""
+        """The length of a loop, as an `int` or an `Integer`."""
         size = extent(axis)
-        return size if isinstance(size, int) else Index(self._code, self.value(size))
+        return size if isinstance(size, int) else Integer(self._code, self.value(size))

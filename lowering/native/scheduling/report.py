@@ -6,7 +6,7 @@ from typing import cast
 from ....dialects.te.expr import Load
 from ...stages.effects import Assign, Count, Effect, Jump, Label, ReadSize, Require
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import address, count, size
+from ..planning.nest import address, size
 from .notation import format_extent, format_lengths, format_schedule
 from .plan import Kernel, Plan
 from .schedule import Stores
@@ -22,10 +22,10 @@ def format_plan(plan: Plan) -> str:
     }
     names = {b: f"{kind}{n}" for kind, buffers in kinds.items() for n, b in enumerate(buffers)}
     labels = [each for each in plan.steps if isinstance(each, Label)]
-    lines, numbers = list[str](), count()
+    lines, numbers = list[str](), {kernel: n for n, kernel in enumerate(plan.kernels)}
     for step in plan.steps:
         if isinstance(step, Kernel):
-            lines.append(f"kernel {next(numbers)}: {step.name}")
+            lines.append(f"kernel {numbers[step]}: {step.name}")
             lines += (f"  {key}: {value}" for key, value in _facts(step, names) if value)
         else:
             lines += _effect(step, [names[each] for each in plan.buffers_of(step)], labels)
