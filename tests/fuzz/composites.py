@@ -6,6 +6,7 @@ import numpy as np
 
 from xdsl_relax import ops
 from xdsl_relax.dialects.ops.control import for_loop
+from xdsl_relax.dialects.rules.builder import as_value
 
 COMPOSITES = {}
 
@@ -20,7 +21,7 @@ WRAPPERS = {
 
 
 def composite(function):
-    COMPOSITES[function.__name__] = function
+    COMPOSITES[function.__name__] = lambda x, axis, k: function(as_value(x), axis, k)
     return function
 
 

@@ -126,7 +126,9 @@ class _Assembler:
 
     def add(self, step: Step) -> None:
         buffers = self.plan.buffers_of(step)
-        self.provide(buffers[: len(step.tensors)] if isinstance(step, Assign) else buffers)
+        if isinstance(step, Assign):  # A variable gets its memory from its values.
+            self.has_memory.update(buffers[len(step.tensors) :])
+        self.provide(buffers)
         match step:
             case Kernel():
                 self.run(step)

@@ -99,8 +99,11 @@ def assign_buffers(
 
     def is_elided(nest: LoopNest) -> bool:
         source = nest.value.tensor if isinstance(nest.value, Load) else None
-        if source is None or order.effect_of[source] is not order.effect_of[nest.target.tensor]:
+        effect = order.effect_of[target := nest.target.tensor]
+        if source is None or order.effect_of[source] is not effect:
             return False  # The target's size may not be known yet.
+        if views[target].buffer.is_swapped and not order.is_only_for(source, effect):
+            return False
         # A reader may touch the start of an empty tensor, which must then lie inside its buffer.
         is_unsafe = len(order.readers[source]) > 1 and symbols_of(shape_of(source))
         return not is_unsafe and place_in_target(nest, views)
