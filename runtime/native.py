@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any, cast
 
@@ -36,7 +36,13 @@ from ..lowering.native.codegen.instructions import (
     Instructions,
     assemble,
 )
-from ..lowering.native.codegen.module import LLVMModule, MachineCode, emit_module, optimize
+from ..lowering.native.codegen.module import (
+    LLVMModule,
+    MachineCode,
+    driver_module,
+    emit_module,
+    optimize,
+)
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import CACHE_LINE, Cpu, find_cpu, host
 from ..lowering.native.planning.memory import address_of, aligned_empty, in_one_block
@@ -47,9 +53,10 @@ from .guards import GUARD_BYTES, GuardZones
 from .results import ResultMemory
 from .threads import Helpers, as_daemon
 
-_Lead = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
+_Lead = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
 _Help = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
+_NANOSECONDS_IN_A_TURN = 10**8
 _MUCH_MEMORY = 32 << 20
 _MOST_THREADS_PER_CORE = 8
 _LEAST_WORK_FOR_THREADS = 1 << 22
@@ -100,6 +107,11 @@ def llvm_ir(main: func.FuncOp, cpu: str | None = None) -> str:
     return str(optimize(text, target.machine()))
 
 
+@cache
+def _driver() -> MachineCode:
+    return MachineCode(driver_module(host()), host())
+
+
 class _Workspace:
     """What one call needs to itself. The next call takes it over, with the memory of its bins."""
 
@@ -122,10 +134,8 @@ class NativeProgram:
 
     def __init__(self, plan: Plan, module: LLVMModule, cpu: Cpu, threads: int, guard: bool) -> None:
         self._code = MachineCode(module, cpu)
-        self._lead, self._help = (
-            _Lead(self._code.address("lead")),
-            _Help(self._code.address("help")),
-        )
+        driver = _driver()
+        self._lead, self._help = _Lead(driver.address("lead")), _Help(driver.address("help"))
         kernels = plan.kernels
         is_small = sum(each.work for each in kernels) < _LEAST_WORK_FOR_THREADS
         self._threads = 1 if is_small and not any(e.nest.is_open for e in kernels) else threads
@@ -209,7 +219,13 @@ class NativeProgram:
             self._help(*workspace.addresses, thread, self._threads)
 
         def lead(_: object = in_use) -> None:
-            arguments = *workspace.addresses, self._threads, self._table_address, clock
+            arguments = (
+                *workspace.addresses,
+                self._threads,
+                self._table_address,
+                _NANOSECONDS_IN_A_TURN,
+                clock,
+            )
             while not shared[FINISHED]:
                 if (reason := self._lead(*arguments)) == Reason.NEEDS_HELPERS:
                     shared[HAS_HELPERS] = 1

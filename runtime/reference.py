@@ -71,7 +71,7 @@ class _Prepared:
         self.analysis, self._memory_limit = SizeAnalysis(), memory_limit()
         self.checks: Callable[[Operation], Sequence[Check]] = cache(self._checks)
         self.counts: defaultdict[Operation, Iterator[int]] = defaultdict(count)
-        self.dying = cache(lambda block: dict(with_last_uses(block)))
+        self.dying = cache(_dying)
         for op in main.body.block.ops:
             if not op.has_trait(IsTerminator):
                 self.checks(op)
@@ -146,13 +146,17 @@ class _Invocation(Evaluator):
                 held = graph.values[value] = placeholder(TensorSpec(array.shape, array.dtype))
                 graph.constants[held] = array
             else:
-                graph.bind([value], [te.const(array[()], array.dtype)])
+                graph.bind([value], [te.const(array.item(), array.dtype)])
         graph.add(op)
         if graph.effects:
             raise Error(f"{op.name}: has sizes or asserts inside it that depend on the data")
         results = [graph[each] for each in op.results]
         outputs = [r if isinstance(r, te.Tensor) else define((), as_expr(r)) for r in results]
         return evaluate_formula(outputs, graph.constants)
+
+
+def _dying(block: Block) -> dict[Operation, list[SSAValue]]:
+    return dict(with_last_uses(block))
 
 
 def _has_rule(op: Operation) -> bool:

@@ -60,7 +60,8 @@ def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None
         raise Error(f"`shapes` must map input names to shapes, but is {shapes!r:.80}")
     changed = list(inputs)
     for key, given in (shapes or {}).items():
-        input = inputs[key] if key in range(len(inputs)) else find(inputs, key)
+        is_position = isinstance(key, int) and 0 <= key < len(inputs)
+        input = inputs[int(key)] if is_position else find(inputs, key)
         try:
             shape = narrowed(input.shape, given, input.dtype)
         except Error as error:

@@ -52,7 +52,7 @@ def layers(x):
 def test_a_run_goes_on_where_it_left_off_and_a_stopped_one_leaves_no_trace(monkeypatch, threads):
     x = np.random.default_rng(0).standard_normal((300, 300), np.float32) / 16
     expected = native.prepare(main_of(layers, x), threads=1)([x])
-    monkeypatch.setattr(driver, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
+    monkeypatch.setattr(native, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
     program = native.prepare(main_of(layers, x), threads=threads)
     lead, help, has_stopped = program._lead, program._help, threading.Event()
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -94,11 +94,14 @@ class Unmeasured:
 
 
 def _operator(function: Callable[[Affine, Affine], Affine], reflected: bool = False):
-    def method(self: Size, other: SizeLike) -> SizeLike:
-        given: Any = other
-        if not isinstance(given, Size | int | np.integer):
+    @overload
+    def method(self: Size, other: SizeLike) -> SizeLike: ...
+    @overload
+    def method(self: Size, other: float | np.generic) -> Any: ...
+    def method(self: Size, other: Any) -> Any:
+        if not isinstance(other, Size | int | np.integer):
             return NotImplemented
-        a, b = self.affine, affine_of(other)
+        a, b = self.affine, affine_of(cast(SizeLike, other))
         return size_of(function(b, a) if reflected else function(a, b))
 
     return method
@@ -273,8 +276,10 @@ def _broadcast(parts: Iterable[Affine]) -> Affine:
 
 def _broadcast_parts(size: Affine) -> tuple[Affine, ...]:
     """The sizes that `size` is the broadcast of."""
-    parts = operands_of("max", operands_of("select", size)[-1])
-    return parts if len(parts) > 1 and _broadcast(parts) == size else (size,)
+    *test, largest = operands_of("select", size)
+    parts = operands_of("max", largest)
+    is_alike = len(parts) > 1 and test[1:] in ([], [ZERO])
+    return parts if is_alike and _broadcast(parts) == size else (size,)
 
 
 def _is_one_if(size: Affine, other: Affine) -> bool:
@@ -350,7 +355,7 @@ def require(condition: SizeLike, message: str) -> None:
     if not isinstance(condition, Size):
         if not condition:
             raise SizeError(message)
-    elif (checks := _CHECKS.get()) is not None:
+    elif (checks := _CHECKS.get()) is not None and not is_unknown(condition):
         checks.append(Check(condition, message))
 
 
@@ -367,7 +372,7 @@ def collecting_checks() -> Generator[list[Check]]:
 
 def _spell(value: Affine, known: dict[Atom, str]) -> str:
     """The expression as Python would take it."""
-    if len(parts := _broadcast_parts(value)) > 1 and operands_of("select", value)[1:]:
+    if operands_of("select", value)[1:] and len(parts := _broadcast_parts(value)) > 1:
         return f"broadcast({', '.join(_spell(each, known) for each in parts)})"
     text = ""
     for atom, coefficient in sorted(value.terms.items(), key=lambda term: term[1] < 0):

@@ -11,8 +11,8 @@ from xdsl.traits import HasCanonicalizationPatternsTrait
 
 from .. import te
 from ..core.errors import Error
-from ..core.sizes import SizeLike
-from ..core.types import Array, Shape, TensorSpec, as_shape, normalize_axes
+from ..core.sizes import Size, SizeLike, is_unknown, minimum, require, select, unknown
+from ..core.types import Array, TensorSpec, as_shape, normalize_axes
 from ..indexing import IndexMap
 from ..indexing.placement import Placement
 from ..layout.axes import Axes
@@ -20,6 +20,7 @@ from ..rules.attributes import Attrs, typed_number
 from ..rules.builder import Operand, Value, as_value, emit
 from ..rules.properties import ints_prop, number_prop
 from ..rules.registry import blame
+from ..te.expr import as_extent, exact_size
 from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 
 __all__ = [
@@ -76,11 +77,11 @@ class LayoutTransformOp(MovingOp):
         attrs.index_map.check(x.shape)
         if attrs.pad_value is not None:
             typed_number(attrs.pad_value, x.dtype)
-        extents: Shape = attrs.index_map.map_shape(x.shape)
+        extents = _mapped_sizes(attrs.index_map, x)
         if attrs.shape is None:
             return TensorSpec(extents, x.dtype)
         if len(attrs.shape) != len(extents) or not all(
-            wide == -1 or (extent is not None and extent <= wide)
+            wide == -1 or (isinstance(extent, int) and extent <= wide)
             for extent, wide in zip(extents, attrs.shape)
         ):
             needed = TensorSpec(extents, x.dtype)
@@ -91,8 +92,9 @@ class LayoutTransformOp(MovingOp):
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
         (x,) = tensors
         index_map: IndexMap = attrs.index_map
-        shape, known = x.spec.shape, cls.infer([x.spec], attrs).shape
-        extents = [_extent(index_map, x, axis) if n is None else n for axis, n in enumerate(known)]
+        _check_extents_are_known(index_map, x.spec)
+        result = cls.infer([x.spec], attrs)
+        shape, known, extents = x.spec.shape, result.shape, result.sizes
         pad = te.const(0 if attrs.pad_value is None else attrs.pad_value, x.dtype)
         if 0 in shape:
             return te.compute(extents, lambda *_: pad)
@@ -139,6 +141,7 @@ class LayoutRestoreOp(MovingOp):
 
     @classmethod
     def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        _check_extents_are_known(attrs.index_map, TensorSpec(map(exact_size, attrs.shape)))
         return te.compute(attrs.shape, lambda *i: tensors[0][attrs.index_map.map_indices(i)])
 
     @classmethod
@@ -168,7 +171,11 @@ class LayoutRefillOp(MovingOp):
         moved = Placement.of(index_map, shape).open_axes
         if moved is None:
             raise Error(f"the map {index_map} may move an axis of size -1, but not change it")
-        _check_holds(x, index_map, TensorSpec(shape, x.dtype))
+        if len(index_map.results) == x.ndim:
+            written = [x.sizes[moved[axis]] if n is None else n for axis, n in enumerate(shape)]
+        else:
+            written = shape
+        _check_holds(x, index_map, TensorSpec(written, x.dtype))
         sizes = tuple(x.shape[moved[axis]] if n is None else n for axis, n in enumerate(shape))
         return Placement.of(index_map, sizes, x.shape)
 
@@ -240,21 +247,30 @@ class PermuteDimsOp(MovingOp):
 
 def _check_holds(x: TensorSpec, index_map: IndexMap, original: TensorSpec) -> None:
     index_map.check(original.shape)
-    needed = TensorSpec(index_map.map_shape(original.shape), x.dtype)
-    if needed.ndim != x.ndim or any(
-        need is not None and size is not None and need > size
-        for need, size in zip(needed.shape, x.shape)
-    ):
-        raise Error(f"the map {index_map} turns {original} into {needed}, but the operand is {x}")
+    needed = TensorSpec(_mapped_sizes(index_map, original), x.dtype)
+    fits = minimum(int(needed.ndim == x.ndim), *(a <= b for a, b in zip(needed.sizes, x.sizes)))
+    require(fits, f"the map {index_map} turns {original} into {needed}, but the operand is {x}")
 
 
-def _extent(index_map: IndexMap, x: te.Tensor, axis: int) -> te.Scalar:
-    """The extent of a result axis that depends on sizes known at run time."""
-    extent = index_map.largest_index(axis, x.shape) + 1
-    for size in (x.shape[used] for used in sorted(index_map.results[axis].used_dims())):
-        if not isinstance(size, int) and size is not extent:
-            extent = te.select(size == 0, 0, extent)
-    return extent
+def _check_extents_are_known(index_map: IndexMap, x: TensorSpec) -> None:
+    if any(map(is_unknown, _mapped_sizes(index_map, x))):
+        raise Error(f"the extents of {index_map} need sizes that are known, but got {x.sizes}")
+
+
+def _mapped_sizes(index_map: IndexMap, x: TensorSpec) -> list[SizeLike]:
+    """An open extent that no formula gives is unknown."""
+
+    def extent(axis: int) -> SizeLike:
+        try:
+            size = exact_size(index_map.largest_index(axis, list(map(as_extent, x.sizes)))) + 1
+        except Error:
+            return unknown()
+        for each in (x.sizes[used] for used in sorted(index_map.results[axis].used_dims())):
+            if isinstance(each, Size) and each != size:
+                size = select(each > 0, size, 0)
+        return size
+
+    return [extent(a) if n is None else n for a, n in enumerate(index_map.map_shape(x.shape))]
 
 
 def _scatter(

@@ -54,12 +54,15 @@ def _order(bb: BlockBuilder, x: Value, axis: int, descending: bool) -> Value:
         levels = range(max(cast(int, size) - 1, 0).bit_length())
         return reduce(lambda order, level: merged(x, order, 1 << level), levels, positions(x))
 
+    def go_on(order: Value, width: Value) -> Value:
+        return width < size
+
     def step(order: Value, width: Value) -> tuple[Value, Value]:
         return bb.call_te(merged, x, order, size_from(width, low=1, high=FAR)), width * 2
 
     if isinstance(size := x.size(axis), int):
         return bb.call_te(unrolled, x)
-    return while_loop(lambda _, width: width < size, step, (bb.call_te(positions, x), 1))[0]
+    return while_loop(go_on, step, (bb.call_te(positions, x), 1))[0]
 
 
 def _merge_runs(
@@ -226,8 +229,8 @@ class TopKOp(OrderingOp):
 
     @classmethod
     def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> Tensors:
-        axis = attrs.axis % x.ndim
-        size = te.select(as_expr(attrs.k) > 0, attrs.k, x.shape[axis])
+        axis: int = attrs.axis % x.ndim
+        size: te.Expr = te.select(as_expr(attrs.k) > 0, attrs.k, x.shape[axis])
         order = te.compute(splice(x.shape, axis, size), order)
         both = _permuted(x, order, axis), converted(order, attrs.dtype)
         return both[_RETURNED[attrs.ret_type]]

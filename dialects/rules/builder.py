@@ -184,9 +184,13 @@ class Value:
     __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__ = cast(Any, _operator("equal"))
-    __ne__ = cast(Any, _operator("not_equal"))
     __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Value:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return emit("relax.equal", [self, other])
+
+    def __ne__(self, other: Any) -> Value:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return emit("relax.not_equal", [self, other])
 
     def __neg__(self) -> Value:
         return emit("relax.negative", [self])
@@ -321,7 +325,7 @@ def emit_all(
 
 
 def _plain(entry: Any) -> Any:
-    return entry.item() if isinstance(entry, np.generic) else entry
+    return int(cast(int, entry)) if isinstance(entry, np.integer) else entry
 
 
 def values_of(op: Operation, specs: Sequence[TensorSpec]) -> tuple[Value, ...]:

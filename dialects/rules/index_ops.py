@@ -89,7 +89,7 @@ _READ: dict[type[Operation], Callable[..., SizeLike | None]] = {
     arith.DivSIOp: sizes.truncating_divide,
     arith.RemSIOp: sizes.truncating_remainder,
     arith.DivUIOp: _unsigned(sizes.floor_divide),
-    arith.RemUIOp: _unsigned(operator.mod),
+    arith.RemUIOp: _unsigned(lambda a, b: a % b),
     arith.MaxSIOp: sizes.maximum,
     arith.MinSIOp: sizes.minimum,
     arith.SelectOp: sizes.select,

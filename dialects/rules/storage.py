@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from xdsl.ir.affine import AffineExpr
+from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from ..core.errors import Error
 from ..core.types import Shape, TensorSpec, as_shape
@@ -73,4 +73,8 @@ def as_stored(spec: TensorSpec, stored: Stored | None) -> TensorSpec:
         return spec
     if not spec.agrees_with(TensorSpec(stored.shape, spec.dtype)):
         raise Error(f"`{PROPERTY}` gives the shape {stored.shape} for {spec}")
-    return TensorSpec(stored.index_map.map_shape(spec.shape), spec.dtype)
+    axes = zip(stored.index_map.map_shape(spec.shape), stored.index_map.results)
+    moved = (
+        spec.sizes[e.position] if n is None and isinstance(e, AffineDimExpr) else n for n, e in axes
+    )
+    return TensorSpec(moved, spec.dtype)

@@ -15,6 +15,7 @@ import numpy as np
 from ..core.affine import Affine
 from ..core.errors import Error
 from ..core.polynomials import Applied, is_nonnegative, operands_of
+from ..core.sizes import Size
 from . import arithmetic
 from .evaluate import evaluate_on_grid
 from .expr import (
@@ -54,7 +55,7 @@ def clamp(index: Scalar, low: Scalar, high: Scalar) -> Expr:
     return arithmetic.maximum(arithmetic.minimum(index, high), low)
 
 
-def clamp_index(index: Scalar, size: Extent) -> Expr:
+def clamp_index(index: Scalar, size: Extent | Size) -> Expr:
     """The nearest index into an axis of that size."""
     return as_expr(index) if is_inside(as_expr(index), size) else clamp(index, 0, size - 1)
 
@@ -145,12 +146,12 @@ class _Checker:
         return confined_load(node.tensor, indices, lambda axis: _is_in_range(node, axis, guards))
 
 
-def is_inside(index: Expr, size: Extent) -> bool:
+def is_inside(index: Expr, size: Extent | Size) -> bool:
     """Whether an index is proven to be in range, whatever conditions it is read under."""
     return all(map(is_nonnegative, _margins(index, size)))
 
 
-def _margins(index: Expr, size: Extent) -> tuple[Affine, Affine]:
+def _margins(index: Expr, size: Extent | Size) -> tuple[Affine, Affine]:
     return to_affine(index), to_affine(as_expr(size)) - 1 - to_affine(index)
 
 

@@ -36,8 +36,13 @@ _SMALL = 1 << 16
 
 _DEEPEST_SEARCH = 8
 
-_ARITHMETIC: dict[str, Callable[..., SizeLike]] = {
+_UNARY: dict[str, Callable[[SizeLike], SizeLike]] = {
     "relax.abs": lambda a: sizes.maximum(a, -a),
+    "relax.logical_not": lambda a: 1 - a,
+    "relax.negative": lambda a: -a,
+}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **_UNARY,
     "relax.add": operator.add,
     "relax.divide": sizes.truncating_divide,
     "relax.equal": sizes.equal,
@@ -47,12 +52,10 @@ _ARITHMETIC: dict[str, Callable[..., SizeLike]] = {
     "relax.less": operator.lt,
     "relax.less_equal": operator.le,
     "relax.logical_and": sizes.minimum,
-    "relax.logical_not": lambda a: 1 - a,
     "relax.logical_or": sizes.maximum,
     "relax.maximum": sizes.maximum,
     "relax.minimum": sizes.minimum,
     "relax.multiply": operator.mul,
-    "relax.negative": operator.neg,
     "relax.subtract": operator.sub,
     "relax.where": sizes.select,
 }

@@ -9,6 +9,7 @@ from typing import cast
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, TensorType, i1
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ...dialects.core.affine import Affine, Symbol
 from ...dialects.core.errors import describe_location
@@ -230,7 +231,7 @@ def _variable(value: SSAValue, fixed: Sequence[SizeLike | None]) -> _Variable:
         low, high = (0, 1) if value.type == i1 else (-(1 << 62), 1 << 62)
         symbol = Symbol(Origin(object(), None, name_of(value)), low, high)
         return _Variable(from_size(_size(symbol), scalar_dtype(value.type)), None, {0: symbol})
-    if not isinstance(value.type, TensorType):
+    if not isa(value.type, TensorType):
         holder = Tensor((), scalar_dtype(value.type), "variable")
         return _Variable(holder[()], holder, {})
     spec, symbols, shape = TensorSpec.from_type(value.type), dict[int, Symbol](), list[SizeLike]()

@@ -100,7 +100,7 @@ def _expanded(op: Operation, buffers: Buffers) -> list[Operation]:
         expand_in_place(op, buffers.analysis, rewriter, writer.check if buffers.checks else None)
     added: list[Operation] = []
     while (previous := previous.next_op if previous else block.first_op) not in (following, None):
-        added.append(cast(Operation, previous))
+        added.append(previous)
     return added
 
 

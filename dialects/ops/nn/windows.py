@@ -1,6 +1,6 @@
 """Windows that slide over the spatial axes: what convolutions and pools share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -140,7 +140,9 @@ def slid_sizes(sizes: Sizes, windows: Sequence[Window]) -> Sizes:
     return sizes | {window.axis: window.positions(sizes[window.axis]) for window in windows}
 
 
-def shifted(image: Image, offsets: Sizes, lengths: Sizes, fill: te.Scalar) -> Image:
+def shifted(
+    image: Image, offsets: Mapping[str, SizeLike], lengths: Sizes, fill: te.Scalar
+) -> Image:
     """A stage of sizes `lengths` that holds `image` at `offsets`, and `fill` elsewhere."""
     sizes = image.sizes
 

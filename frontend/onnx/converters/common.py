@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.sizes import Size, SizeLike, differs, equal, minimum, require
@@ -51,7 +49,7 @@ def check_fits(what: str, part: Value, whole: Value) -> None:
 
 def count_up(size: SizeLike) -> Value:
     """0, 1, ... as int64."""
-    return as_value(np.arange(size)) if size in (0, 1) else ops.arange(0, size, 1, "int64")
+    return ops.arange(0, size, 1, "int64")
 
 
 def positions(size: SizeLike, axis: int, rank: int) -> Value:

@@ -145,10 +145,15 @@ def loop(
     dry_run(going, state := _tensors(initial))
     if most is not None and node.known(first) and always[0]:
         return tuple(scanned(most, lambda *given: going(*given)[1:], state))
+
+    def until_stopped(trip: SizeLike, _: Value, *state: Value) -> list[Value]:
+        return going(trip, *state)
+
+    def go_on(goes_on: Value, *_: Value) -> Value:
+        return goes_on
+
     limit = sys.maxsize if most is None else most
-    return tuple(
-        scanned(limit, lambda n, _, *s: going(n, *s), [first, *state], lambda go, *_: go)[1:]
-    )
+    return tuple(scanned(limit, until_stopped, [first, *state], go_on)[1:])
 
 
 @converts("Scan")

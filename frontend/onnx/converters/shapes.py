@@ -146,10 +146,10 @@ def slice_(
     for axis, start, stop, step in zip(chosen, begin, end, strides):
         size: Any = x.size(axis)
         # Unlike Python, ONNX starts a backward slice at 0 if it is asked to start before it.
-        start = select((step < 0) & (start < -1), maximum(start, -size), start)
-        if symbols_of([size, start, stop, step]):
-            slices.append((axis, start, stop, step))
-        elif not (taken := range(size)[start:stop:step]):
+        first: Any = select((step < 0) & (start < -1), maximum(start, -size), start)
+        if symbols_of([size, first, stop, step]):
+            slices.append((axis, first, stop, step))
+        elif not (taken := range(size)[first:stop:step]):
             slices.append((axis, 0, 0, 1))
         elif taken != range(size):
             stop = taken[-1] + 1 if step > 0 else taken[-1] - 1 - size
@@ -188,7 +188,7 @@ def pad(
     if len(amounts) != 2 * len(chosen):
         raise Error(f"`pads` needs {2 * len(chosen)} numbers, but is {amounts}")
     fill = as_value(node.get("value", 0), x.dtype) if fill is None else as_scalar(fill)
-    widths: list[SizeLike] = [0] * 2 * x.ndim
+    widths: list[Any] = [0] * 2 * x.ndim
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
         if not is_proven((before >= 0) & (after >= 0)):
             total = before + (size := x.size(axis)) + after

@@ -6,7 +6,7 @@ the threads, and a thread that finishes early steals from the rest. The leader w
 not for threads, so a descheduled *helper* that holds no task delays nobody.
 
 All progress is in memory, so the leader may return between two tasks and be called again. It does
-so when it needs its caller, and ten times a second, which lets Python handle a signal.
+so when it needs its caller, and when its turn is over, which lets Python handle a signal.
 """
 
 import sys
@@ -55,7 +55,6 @@ _SHARES = 3 * _APART
 _TAKEN, _OFFERED, _SHIFT, _KERNEL, _ARGUMENTS = range(5)
 """A thread's share. The two counts only grow, so a late thread cannot take a task of the past."""
 
-_NANOSECONDS_IN_A_TURN = 10**8
 _NEVER = (1 << 63) - 1
 _SPINS_BEFORE_YIELDING = 1 << 10
 _SPINS_BEFORE_SLEEPING = _SPINS_BEFORE_YIELDING + 200
@@ -150,23 +149,24 @@ def _emit_help(module: Any, cpu: Cpu) -> None:
 
 
 class _Leader:
-    """`lead(registers, shared, threads, instructions, clock)` gives a `Reason`.
+    """`lead(registers, shared, threads, instructions, turn, clock)` gives a `Reason`.
 
+    It returns after about `turn` nanoseconds at the latest.
     If there is a `clock`, each `wait` adds to two words of its own there: the nanoseconds since
     the one before, and 1.
     """
 
     def __init__(self, module: Any, cpu: Cpu) -> None:
         self.code = code = Code(
-            module, "lead", [POINTER, POINTER, I64, POINTER, POINTER], result=I64
+            module, "lead", [POINTER, POINTER, I64, POINTER, I64, POINTER], result=I64
         )
         self.builder, self.cpu = code.builder, cpu
-        registers, shared, threads, instructions, clock = code.function.args
+        registers, shared, threads, instructions, turn, clock = code.function.args
         self.registers, self.shared, self.instructions, self.clock = (
             _Words(code, each) for each in (registers, shared, instructions, clock)
         )
         self.threads = Integer(code, threads)
-        self.deadline = _now(code, _QUICK_CLOCK) + _NANOSECONDS_IN_A_TURN
+        self.deadline = _now(code, _QUICK_CLOCK) + turn
 
     def emit(self) -> None:
         builder, function = self.builder, self.code.function

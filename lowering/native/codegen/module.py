@@ -20,8 +20,7 @@ class LLVMModule:
 
 
 def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMModule:
-    module = ir.Module("relax", ir.Context())
-    module.triple = cpu.triple
+    module = _new_module(cpu)
     names: dict[Hashable, str] = {}
     kernels: list[str] = []
     for step in plan.kernels:
@@ -34,8 +33,19 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMM
         kernels.append(names[key])
         if progress:
             progress(len(kernels), len(plan.kernels))
-    emit_driver(module, cpu)
     return LLVMModule(str(module), kernels)
+
+
+def driver_module(cpu: Cpu) -> LLVMModule:
+    """The driver, which is the same for every program."""
+    emit_driver(module := _new_module(cpu), cpu)
+    return LLVMModule(str(module), [])
+
+
+def _new_module(cpu: Cpu) -> Any:
+    module = ir.Module("relax", ir.Context())
+    module.triple = cpu.triple
+    return module
 
 
 class MachineCode:
