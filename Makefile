@@ -46,6 +46,7 @@ demo: $(VENV)/.onnx
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/open_sizes.py
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/layout_planning.py

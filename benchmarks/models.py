@@ -5,7 +5,7 @@ python benchmarks/models.py [NAME | model.onnx]... [--threads 1 2] [--chart docs
 
 import argparse
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -49,23 +49,26 @@ def make_inputs(model: onnx.ModelProto) -> Inputs:
     return inputs
 
 
-def peers(model: onnx.ModelProto, inputs: Inputs, threads: int) -> dict[str, Callable[[], object]]:
+def peers(
+    model: onnx.ModelProto | str, threads: int, fixed: Inputs | None = None
+) -> Iterator[tuple[str, Callable[[Inputs], Sequence[np.ndarray]]]]:
+    """OpenVINO is told the shapes of the `fixed` inputs."""
+    source = model if isinstance(model, str) else model.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(source, options)
+    yield "ONNX Runtime", lambda inputs: session.run(None, inputs)
     core = openvino.Core()
-    network = core.read_model(model.SerializeToString())
-    network.reshape({name: list(array.shape) for name, array in inputs.items()})
+    network = core.read_model(source)
+    if fixed:
+        network.reshape({name: list(array.shape) for name, array in fixed.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return {
-        "ONNX Runtime": lambda: session.run(None, inputs),
-        "OpenVINO": lambda: request.infer(inputs, share_inputs=True),
-    }
+    yield "OpenVINO", lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
 
 
 def measure(name: str, model: onnx.ModelProto, threads: int, rounds: int) -> dict[str, float]:
@@ -73,7 +76,7 @@ def measure(name: str, model: onnx.ModelProto, threads: int, rounds: int) -> dic
     ours = partial(rx.compile(model, threads=threads), **inputs)
     result = ours()
     compile_seconds = time.perf_counter() - start
-    others = peers(model, inputs, threads)
+    others = {name: partial(run, inputs) for name, run in peers(model, threads, inputs)}
     expected = others["ONNX Runtime"]()[0]
     result = result[0] if isinstance(result, tuple) else result
     error = np.abs(result - expected).max() / np.abs(expected).max()

@@ -61,7 +61,7 @@ def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None
     changed = list(inputs)
     for key, given in (shapes or {}).items():
         is_position = isinstance(key, int) and 0 <= key < len(inputs)
-        input = inputs[int(key)] if is_position else find(inputs, key)
+        input = inputs[int(key)] if is_position else find(inputs, str(key))
         try:
             shape = narrowed(input.shape, given, input.dtype)
         except Error as error:

@@ -60,15 +60,19 @@ def expand_in_place(
     analysis: SizeAnalysis,
     rewriter: PatternRewriter,
     check: Callable[[Sequence[Check]], None] | None,
+    index: Callable[[Size], SSAValue] | None = None,
 ) -> list[Operation] | None:
-    """Replaces `op` by one step of legalization, after passing `check` what that relies on."""
+    """Replaces `op` by one step of legalization, after passing `check` what that relies on.
+
+    `index` computes a size, for a caller that has replaced the values at which sizes start.
+    """
     if (expansion := expand_op(op, analysis.operands(op))) is None:
         return None
     simpler, rewriter.insertion_point = list(expansion.block.ops), InsertPoint.before(op)
     if check:
         check(expansion.checks)
     with building(rewriter, op.location) as site:
-        arguments = [*tensor_operands(op), *map(site.index, expansion.sizes)]
+        arguments = [*tensor_operands(op), *map(index or site.index, expansion.sizes)]
     count = len(arguments) - len(expansion.sizes)
     analysis.bind(arguments[count:], expansion.sizes)
     arguments = [_cast(v, a.type, op, rewriter) for v, a in zip(arguments, expansion.block.args)]

@@ -222,7 +222,8 @@ def entry_checks(function: func.FuncOp) -> list[Check]:
 def is_visible(size: SizeLike, outside: Any) -> bool:
     """Whether a size can be computed before the op `outside`, with nothing from its regions."""
     keys = (each.key for each in sizes.symbols_of([size]))
-    return not any(outside.is_ancestor(key.value.owner) for key in keys if isinstance(key, Origin))
+    values = (key.value for key in keys if isinstance(key, Origin))
+    return not any(outside.is_ancestor(v.owner) for v in values if isinstance(v, SSAValue))
 
 
 def origin_of(symbol: Symbol) -> Origin:

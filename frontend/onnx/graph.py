@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import (
     UnrealizedConversionCastOp,
 )
 from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ...dialects.core.errors import Error
 from ...dialects.core.limits import MAX_IMPORTED_NODES, MAX_ONNX_NESTING
@@ -279,7 +280,7 @@ class Importer:
             if any(
                 None in TensorSpec.from_type(each.type).shape
                 for each in arguments
-                if isinstance(each.type, TensorType)
+                if isa(each.type, TensorType)
             ):
                 problem += " (give `shapes`, if it follows from them)"
         *outer, last = (*scope.callers, _label(proto))

@@ -23,7 +23,7 @@ from ...dialects.rules.expand import expand_in_place
 from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.operation import RegisteredOp
 from ...dialects.rules.origins import entry_checks, origin_of
-from ...dialects.te.expr import Compute, Tensor, Update
+from ...dialects.te.expr import Compute, Tensor, Update, from_size
 from ...dialects.te.tensor import schedule
 from ...passes.counters import lower_counters
 from ...passes.fusion_groups import GROUP
@@ -97,7 +97,8 @@ def _expanded(op: Operation, buffers: Buffers) -> list[Operation]:
     rewriter.operation_replacement_handler.append(succeed)
     with located(op):
         writer, following = buffers.writer(InsertPoint.before(op), op.location), op.next_op
-        expand_in_place(op, buffers.analysis, rewriter, writer.check if buffers.checks else None)
+        check = writer.check if buffers.checks else None
+        expand_in_place(op, buffers.analysis, rewriter, check, lambda n: writer.index(from_size(n)))
     added: list[Operation] = []
     while (previous := previous.next_op if previous else block.first_op) not in (following, None):
         added.append(previous)

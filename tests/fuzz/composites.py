@@ -45,7 +45,7 @@ def tile_by_size(x, axis, k):
 
 @composite
 def count_by_size(x, axis, k):
-    return ops.arange(k - 2, x.size(axis) * 2, k + 1)
+    return x, ops.arange(k - 2, x.size(axis) * 2, k + 1)
 
 
 @composite

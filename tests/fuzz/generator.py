@@ -272,6 +272,8 @@ def _resized(g, program):
     for call in program.calls:
         is_refused = any(replaced.get(each, each) is None for each in call.operands)
         results = None if is_refused else _results(g, call, replaced)
+        if not (results or is_refused) and call.op == "fill_in_a_loop":
+            raise Unstable  # With fixed sizes, a loop is refused even if it has no trip.
         if results and [each.ndim for each in results] != [each.ndim for each in call.results]:
             raise Unstable
         replaced.update(zip_longest(call.results, results or ()))

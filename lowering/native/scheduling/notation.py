@@ -18,6 +18,8 @@ from .schedule import Schedule, lanes_for, with_tasks
 _WORDS = ("order", "tile", "vector")
 _MOST_UNROLLED = 128
 """Code size and compile time grow with the vectors or scalars in a tile."""
+_MOST_OPEN_TILES = 2
+"""Each open loop of a tile multiplies the code, by the ways in which it can end."""
 _LONGEST_OVERHANG = 64
 """A tile may be longer than its loop, to fill a vector or a cache line."""
 
@@ -127,5 +129,10 @@ def _check(nest: LoopNest, schedule: Schedule, widest: int) -> None:
                 f"power of two from 2, but is {name}:{length}"
             )
         unrolled.append(-(-min(length, most([axis])) // (schedule.lanes if is_vector else 1)))
+    if (
+        sum(axis.is_open and schedule.tile_length(axis) > 1 for axis in nest.axes)
+        > _MOST_OPEN_TILES
+    ):
+        raise Error(f"a tile may span {_MOST_OPEN_TILES} loops of open length")
     if (total := math.prod(unrolled)) > _MOST_UNROLLED:
         raise Error(f"a tile may hold {_MOST_UNROLLED} vectors or scalars, but this has {total}")
