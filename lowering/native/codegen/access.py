@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
-from ....dialects.core.sizes import SizeLike, affine_of, typical
+from ....dialects.core.sizes import SizeLike, affine_of
 from ....dialects.te.expr import Expr, Load, Tensor, Var
 from ....dialects.te.simplify import from_affine
 from ..planning.nest import address_terms, itemsize, sole_variable
@@ -108,7 +108,8 @@ class Memory:
         if (key := (type(atom), id(span.start), atom.divisor)) not in scope.known:
             divide = self.builder.udiv if isinstance(atom, Quotient) else self.builder.urem
             flags = ["exact"] * (isinstance(atom, Quotient) and span.alignment % atom.divisor == 0)
-            scope.known[key] = divide(span.start, I64(atom.divisor), flags=flags), span
+            with self.code.hoisted(span.start):
+                scope.known[key] = divide(span.start, I64(atom.divisor), flags=flags), span
         return scope.known[key][0]
 
     def _base(self, scope: TileScope, access: Load, terms: list[tuple[Value, SizeLike]]) -> Value:
@@ -116,9 +117,10 @@ class Memory:
         key = id(access.tensor), frozenset(Counter((id(v), n) for v, n in terms).items())
         if key not in scope.known:
             pointer, element = self.pointers[access.tensor], stored_type(access.dtype)
-            for value, weight in sorted(terms, key=lambda term: -abs(typical(term[1]))):
-                distance = self.builder.mul(value, self.sizes.value(weight))
-                pointer = self.code.offset(pointer, distance, element)
+            for value, weight in sorted(terms, key=lambda term: self.code.depth(term[0])):
+                stride = self.sizes.value(weight)
+                with self.code.hoisted(pointer, value):
+                    pointer = self.code.offset(pointer, self.builder.mul(value, stride), element)
             scope.known[key] = pointer, terms  # holding `terms` keeps their ids unique
         return scope.known[key][0]
 

@@ -4,7 +4,7 @@ llvmlite has no type annotations, so its values and types are `Any` throughout.
 """
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
@@ -227,6 +227,15 @@ class Code:
     def variable(self, initial: Value) -> Value:
         """A stack slot, which LLVM turns into a register."""
         return self.array([initial])
+
+    def depth(self, value: Value) -> int:
+        """Orders the values that are in scope here by where they are defined, outermost first."""
+        block = getattr(value, "parent", None)
+        return self.function.blocks.index(block) if isinstance(block, ir.Block) else 0
+
+    def hoisted(self, *operands: Value) -> AbstractContextManager[None]:
+        """Emits as far out of the loops as the operands allow. No pass of ours would move it."""
+        return self.builder.goto_block(self.function.blocks[max(map(self.depth, operands))])
 
     def either(
         self,

@@ -1,5 +1,6 @@
 """Emits an expression for each point of a tile, computing common subexpressions once."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -239,7 +240,11 @@ class Emitter:
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
         if _accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return self._loops(scope, axes, inits, step)
-        return self._summed_in_runs(scope, axes, inits, step)
+        in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
+        if isinstance(terms := math.prod(map(self.sizes.length, fold.axes)), int):
+            return in_runs()
+        is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(_LONGEST_FLOAT32_SUM))
+        return self.code.either(is_long, in_runs, partial(self._loops, scope, axes, inits, step))
 
     def _summed_in_runs(
         self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: _FoldStep

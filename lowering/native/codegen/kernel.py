@@ -158,7 +158,8 @@ class _KernelWriter:
             code.carry_if_any(start.value, end.value, step, (), body)
 
         is_lanes = axis is scope.lane_axis
-        for length in [tile] if is_lanes else sorted({tile, tile // 2 or 1, 1}, reverse=True):
+        smaller = [1 << bit for bit in reversed(range((tile - 1).bit_length()))]
+        for length in [tile] if is_lanes else [tile, *smaller]:
             end = stop - (stop - position) % length
             alignment = tile if length == tile else 1
             loop(position, end, length, partial(Span, length=length, alignment=alignment))

@@ -40,7 +40,10 @@ def fetch_next_panel(
     if isinstance(advance, int):
         reach = advance
     else:
-        reach, advance = CACHE_LINE, code.intrinsic("smin", advance.value, I64(CACHE_LINE))
+        nbytes_per_step = math.prod(map(schedule.tile_length, panel.free)) * itemsize(panel.dtype)
+        # Enough for a task of two tiles. More prefetches would slow the many-row tasks.
+        reach = max(nbytes_per_step // 2, CACHE_LINE)
+        advance = code.intrinsic("smin", advance.value, I64(reach))
 
     def on_step(current: Fold) -> None:
         if current is fold:

@@ -34,6 +34,9 @@ from ....dialects.te.expr import (
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import is_size, node_of, simplify_node, to_affine
 
+_SHORTEST_OPEN_LOOP = 16
+"""A remainder or a difference of typical sizes may be 0 by chance."""
+
 
 class Table(Tensor):
     """A small matrix of coefficients that is compiled into the code, as for Winograd.
@@ -161,7 +164,9 @@ def extents(axes: Iterable[Var]) -> tuple[SizeLike, ...]:
 
 def size(axis: Var) -> int:
     """The length of a loop. That of an open loop is a typical one, good only for choices."""
-    return max(typical(extent(axis)), int(axis.is_open))
+    if isinstance(axis.extent, int):
+        return axis.extent
+    return max(typical(extent(axis)), min(axis.high + 1, _SHORTEST_OPEN_LOOP))
 
 
 def sizes(axes: Iterable[Var]) -> tuple[int, ...]:
