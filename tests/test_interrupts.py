@@ -42,6 +42,24 @@ def test_ctrl_c_stops_the_call_and_all_its_threads(threads, long_task):
     assert subprocess.check_output(command, text=True, timeout=120) == "stopped\nstopped\n"
 
 
+def test_ctrl_c_stops_an_endless_loop(monkeypatch):
+    module = main_of(lambda x: ops.while_loop(lambda x: x > 0, lambda x: x * 1, (x,)), np.array(1))
+    monkeypatch.setattr(native, "_NANOSECONDS_IN_A_TURN", 10**6)
+    program = native.prepare(module)
+    lead = program._lead
+
+    def interrupted(*arguments):
+        if (reason := lead(*arguments)) == driver.Reason.TURN:
+            raise KeyboardInterrupt
+        return reason
+
+    program._lead = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        program([np.array(1)])
+    program._lead = lead
+    assert program([np.array(0)]) == [0]
+
+
 def layers(x):
     for _ in range(3):
         x = ops.tanh(x @ x)

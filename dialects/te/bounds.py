@@ -1,13 +1,15 @@
 """Keeps the loads of a user's formula inside their tensors, since no back end checks them.
 
 An index that is proven to be in range is left as it is. One that is shown to leave the range is
-refused. Any other, such as one read from a tensor, is clamped.
+refused, at run time if that depends on open sizes. Any other, such as one read from a tensor, is
+clamped.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -15,8 +17,8 @@ import numpy as np
 from ..core.affine import Affine
 from ..core.errors import Error
 from ..core.polynomials import Applied, is_nonnegative, operands_of
-from ..core.sizes import Size
-from . import arithmetic
+from ..core.sizes import Size, SizeLike, maximum, minimum, require
+from . import arithmetic, functions
 from .evaluate import evaluate_on_grid
 from .expr import (
     INDEX,
@@ -31,15 +33,17 @@ from .expr import (
     Tensor,
     Var,
     as_expr,
+    as_size,
     call,
     const,
+    exact_size,
     fold_results,
     load,
     loads,
     walk,
 )
 from .primitives import COMPARISONS, is_float
-from .rewrite import Rewriter
+from .rewrite import Rewriter, substitute
 from .simplify import from_affine, node_of, symbol_of, to_affine
 from .tensor import define, rebuild, redirect, schedule
 
@@ -48,6 +52,7 @@ _MOST_GUARDS = 8
 _MOST_CONTEXTS = 16
 """Sets of conditions under which one expression is checked, which could double with each `if`."""
 _MOST_FACTS_PER_PROOF = 3
+_MOST_LOOPS_AT_CORNERS = 4
 _MOST_POINTS_TRIED = 1 << 18
 
 
@@ -183,7 +188,24 @@ def _is_in_range(node: Load, axis: int, guards: _Guards) -> bool:
             f"the formula reads index {outside} on axis {axis} of {node.tensor.spec}, which is out "
             "of range: clamp the index, or guard the read with te.if_then_else"
         )
+    if guards.is_complete and (index.is_open or size.is_open):
+        problem = f"the formula reads index {index} outside axis {axis} of {node.tensor.spec}"
+        require(_is_inside_at_corners(index, size, guards), f"{problem}, which has the size {size}")
     return outside is None and is_exhaustive
+
+
+def _is_inside_at_corners(index: Expr, size: Expr, guards: _Guards) -> SizeLike:
+    """The condition on open sizes that a read is in range at the ends of its loops."""
+    is_fine = ~functions.all(*guards.conditions) | ((index >= 0) & (index < size))
+    loops, nodes = list(is_fine.free), list(walk([is_fine]))
+    if len(loops) > _MOST_LOOPS_AT_CORNERS or any(isinstance(n, Load | FoldResult) for n in nodes):
+        return 1
+    if not all(each.is_loop for each in loops):
+        return 1
+    ends = ((const(0), as_expr(each.extent) - 1) for each in loops)
+    corners = (as_size(substitute(is_fine, dict(zip(loops, at)))) for at in product(*ends))
+    is_idle = maximum(0, *(exact_size(each.extent) < 1 for each in loops))
+    return is_idle | minimum(1, *(each for each in corners if each is not None))
 
 
 def _facts(condition: Expr, is_true: bool) -> Iterator[Affine]:

@@ -9,7 +9,19 @@ from itertools import pairwise
 from ....dialects.core.affine import Affine, Symbol
 from ....dialects.core.sizes import SizeLike, maximum, minimum, size_of
 from ....dialects.te.bounds import clamp_index
-from ....dialects.te.expr import INDEX, Call, Expr, Load, Var, as_extent, call, const, load, walk
+from ....dialects.te.expr import (
+    INDEX,
+    Call,
+    Expr,
+    Load,
+    Var,
+    as_expr,
+    as_extent,
+    call,
+    const,
+    load,
+    walk,
+)
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import is_size, node_of, simplify_node, to_affine
 from .nest import LoopNest, Table, count, divisions, extent, shape_of, sole_variable
@@ -90,7 +102,8 @@ def _cuts(nest: LoopNest) -> Iterator[tuple[int, list[int]]]:
         else:
             axis, *points = _ragged_end(to_affine(node)) or (None, 0)
         if axis is not None and axis in positions:
-            inside = [each for each in points if isinstance(each, int) and 0 < each <= axis.high]
+            longest = as_expr(axis.extent).high
+            inside = [each for each in points if isinstance(each, int) and 0 < each < longest]
             yield from [(positions[axis], inside)] * bool(inside)
 
 

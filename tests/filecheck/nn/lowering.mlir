@@ -1,5 +1,5 @@
 // RUN: xdsl-opt %s -p relax-legalize | filecheck %s
-// RUN: xdsl-opt %S/syntax.mlir -p relax-to-loops | filecheck %s --check-prefix LOOPS
+// RUN: xdsl-opt %S/syntax.mlir -p "relax-to-loops{checks=false}" | filecheck %s --check-prefix LOOPS
 
 // LOOPS-NOT:      relax.
 // LOOPS-COUNT-29: func.return

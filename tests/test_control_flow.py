@@ -1,0 +1,125 @@
+"""`ops.cond` and `ops.while_loop`, and the `scf` ops that they build, on every backend."""
+
+import numpy as np
+import pytest
+from support import BACKENDS, assert_same, parse
+
+import xdsl_relax as rx
+from xdsl_relax import ops
+from xdsl_relax.dialects.ops.control import for_loop
+from xdsl_relax.lowering.native.pipeline import plan
+from xdsl_relax.lowering.native.planning.cpu import host
+
+VECTOR = rx.TensorSpec(["n"], "int64")
+SCALAR = rx.TensorSpec((), "int64")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_nested_loops_and_branches_with_a_growing_tensor(backend):
+    def primes(limit):
+        def step(n, found):
+            def has_more(i, _):
+                return i < found.size(0)
+
+            def divide(i, hits):
+                return i + 1, hits | (n % ops.take(found, i, 0) == 0)
+
+            _, is_composite = ops.while_loop(has_more, divide, (0, False))
+            longer = ops.concat([found, ops.expand_dims(n, 0)])
+            return n + 1, ops.cond(is_composite, lambda: found, lambda: longer)
+
+        return ops.while_loop(lambda n, _: n < limit, step, (2, ops.zeros([0], "int64")))[1]
+
+    function = rx.compile(rx.trace(primes, SCALAR), backend)
+    assert function(np.array(20)).tolist() == [2, 3, 5, 7, 11, 13, 17, 19]
+    assert function(np.array(0)).tolist() == []
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_carried_tensors_may_trade_places_and_their_first_values_survive(backend):
+    def fibonacci(x, trips):
+        first = x * 2
+        _, a, b = ops.while_loop(
+            lambda i, *_: i < trips, lambda i, a, b: (i + 1, b, a + b), (0, first, first)
+        )
+        return a, b, first, a
+
+    function, x = rx.compile(rx.trace(fibonacci, VECTOR, SCALAR), backend), np.arange(3)
+    for trips, (a, b) in {0: (1, 1), 1: (1, 2), 6: (13, 21)}.items():
+        assert_same(function(x, np.array(trips)), [x * 2 * a, x * 2 * b, x * 2, x * 2 * a])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_branch_is_checked_only_if_it_is_taken(backend):
+    def program(x):
+        return ops.cond(x.size(0) > 2, lambda: ops.reshape(x, [4]), lambda: -x)
+
+    function = rx.compile(rx.trace(program, VECTOR), backend)
+    assert function(np.arange(2)).tolist() == [0, -1]
+    assert function(np.arange(4)).tolist() == [0, 1, 2, 3]
+    with pytest.raises(rx.Error, match="n is 3"):
+        function(np.arange(3))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_written_loop_carries_scalars_and_takes_its_bounds_from_the_data(backend):
+    text = """
+    func.func @main(%x: tensor<?xf32>, %n: tensor<i64>) -> (tensor<?xf32>, tensor<f32>) {
+      %0 = arith.constant 0 : index
+      %2 = arith.constant 2 : index
+      %zero = arith.constant 0.0 : f32
+      %wide = tensor.extract %n[] : tensor<i64>
+      %stop = arith.index_cast %wide : i64 to index
+      %y, %sum = scf.for %i = %0 to %stop step %2 iter_args(%t = %x, %s = %zero)
+          -> (tensor<?xf32>, f32) {
+        %e = tensor.extract %t[%i] : tensor<?xf32>
+        %next = arith.addf %s, %e : f32
+        %u = relax.add(%t, %t) : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+        scf.yield %u, %next : tensor<?xf32>, f32
+      }
+      %total = tensor.from_elements %sum : tensor<f32>
+      return %y, %total : tensor<?xf32>, tensor<f32>
+    }"""
+    function, x = rx.compile(parse(text), backend), np.float32([1, 2, 3, 4, 5])
+    assert_same(function(x, np.array(5)), [x * 8, np.array(1 + 6 + 20, "float32")])
+    assert_same(function(x, np.array(-3)), [x, np.array(0, "float32")])
+
+
+def test_a_loop_that_fills_a_tensor_does_not_copy_it():
+    def program(x):
+        def step(trip, rows):
+            return ops.scatter_nd(rows, ops.reshape(trip + 0, [1]), ops.take(x, trip + 0, 0) * 2)
+
+        return for_loop(x.size(0), step, [ops.zeros_like(x)])
+
+    module = rx.trace(program, rx.TensorSpec(["n", 4], "int64"))
+    x = np.arange(20).reshape(5, 4)
+    assert_same(rx.compile(module)(x), x * 2)
+    kernels = plan(module.body.block.first_op, host(), False).kernels
+    assert [each.nest.is_serial for each in kernels if "scatter" in each.name] == [True]
+
+
+@pytest.mark.parametrize(
+    ("program", "problem"),
+    [
+        (lambda x: ops.cond(x > 0, lambda: x, lambda: (x, x)), "give 1 and 2 results"),
+        (lambda x: ops.cond(x > 0, lambda: x, lambda: x > 1), "one rank and one dtype"),
+        (lambda x: ops.cond(x, lambda: x, lambda: x), "must be one bool"),
+        (lambda x: ops.while_loop(lambda a: a > 0, lambda a: (a, a), (x,)), "carries 1 values"),
+        (lambda x: ops.while_loop(lambda a: a > 0, lambda a: None, (x,)), "returned nothing"),
+        (lambda x: ops.while_loop(lambda a: a > 0, lambda a: a, x), "must be a tuple"),
+    ],
+)
+def test_a_wrong_branch_or_loop_is_refused(program, problem):
+    with pytest.raises(rx.Error, match=problem):
+        rx.trace(program, SCALAR)
+
+
+def test_a_value_may_not_leave_its_branch():
+    def program(x):
+        leaked = []
+        ops.cond(x > 0, lambda: leaked.append(x + 1) or x, lambda: x)
+        return leaked[0]
+
+    with pytest.raises(rx.Error, match="branch or loop"):
+        rx.trace(program, SCALAR)
