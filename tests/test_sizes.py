@@ -212,7 +212,11 @@ def test_an_impossible_size_is_refused_and_the_function_stays_usable(backend):
         return ops.cumsum(ops.ones([size, size]))
 
     function = for_all_sizes(rx.trace(program, SCALAR), backend)
-    for n, why in (-1, "negative"), (1 << 22, "memory|allocate"), (1 << 40, "memory|allocate|overflow"):
+    for n, why in (
+        (-1, "negative"),
+        (1 << 22, "memory|allocate"),
+        (1 << 40, "memory|allocate|overflow"),
+    ):
         with pytest.raises(rx.Error, match=why):
             function(np.array(n))
         assert function(np.array(2)).tolist() == [1, 2, 3, 4]

@@ -21,11 +21,11 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from ...dialects.core.integers import SIGNED_ARITHMETIC, UNSIGNED_ARITHMETIC, ceiling_divide
 from ...dialects.core.resources import resolve
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...lowering.upstream.opcodes import FLOAT_OPS
 from .arrays import dense_array
+from .integers import SIGNED_ARITHMETIC, UNSIGNED_ARITHMETIC, ceiling_divide
 from .values import Function, Semantics, storage_dtype
 
 

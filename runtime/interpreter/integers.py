@@ -1,4 +1,4 @@
-"""`arith`'s integer ops on Python's integers, for folding sizes and for the interpreter.
+"""`arith`'s integer ops on Python's integers.
 
 The caller wraps the result to its type, and decides what a `ZeroDivisionError` means.
 """
