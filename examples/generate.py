@@ -80,7 +80,6 @@ def main() -> None:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer
-    from tokenizers.decoders import DecodeStream
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="?", default="Why is the sky blue?")
@@ -101,11 +100,14 @@ def main() -> None:
     decoder = compile_decoder(config, weights)
     print(f"compiled in {time.perf_counter() - start:.1f} s", file=sys.stderr)
     chat = f"<|im_start|>user\n{options.question}<|im_end|>\n<|im_start|>assistant\n"
-    start, text, count = time.perf_counter(), DecodeStream(skip_special_tokens=True), 0
+    start, answer, shown = time.perf_counter(), [], 0
     for token in generate(decoder, config, tokenizer.encode(chat).ids, options.tokens):
-        print(text.step(tokenizer, token) or "", end="", flush=True)
-        count += 1
-    print(f"\n{count} tokens in {time.perf_counter() - start:.1f} s", file=sys.stderr)
+        answer.append(token)
+        # A token may end inside a character, which is then held back.
+        text = tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")
+        print(text[shown:], end="", flush=True)
+        shown = len(text)
+    print(f"\n{len(answer)} tokens in {time.perf_counter() - start:.1f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":
