@@ -123,3 +123,24 @@ def test_a_value_may_not_leave_its_branch():
 
     with pytest.raises(rx.Error, match="branch or loop"):
         rx.trace(program, SCALAR)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda n: n % 2 == 0,
+        lambda n: n != 3,
+        lambda n: (n == 1) | (n > 3),
+        lambda n: (2 * n != n + 2) & (n != 0),
+        lambda n: n + 1 == n,
+        lambda n: n + 1 != n,
+    ],
+)
+def test_equality_of_sizes_is_a_condition(backend, test):
+    def program(x):
+        return ops.cond(test(x.size(0)), lambda v: v, ops.negative, (x,))
+
+    function = rx.compile(rx.trace(program, rx.TensorSpec(["n"])), backend)
+    for n in range(6):
+        assert function(np.ones(n, "float32")).tolist() == [1 if test(n) else -1] * n

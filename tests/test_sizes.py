@@ -141,6 +141,13 @@ def test_either_of_two_open_sizes_may_broadcast(backend):
         assert_same(function(normal(n), normal(m) + 1), normal(n) - (normal(m) + 1))
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_op_that_does_not_broadcast_refuses_an_open_size_of_one(backend):
+    function = for_all_sizes(rx.trace(ops.ewise_fma, normal(3), VECTOR, normal(3)), backend)
+    with pytest.raises(rx.Error, match=r"one shape.*n is 1"):
+        function(normal(3), normal(1), normal(3))
+
+
 def test_shapes_fix_and_name_sizes():
     module = rx.trace(ops.add, rx.TensorSpec(["n", None]), rx.TensorSpec([None]))
     function = rx.compile(module, shapes={0: (2, rx.Dim("w", max=5)), 1: ["w"]})

@@ -121,8 +121,8 @@ def _modulo(a: Affine, b: Affine) -> Affine:
 class Size:
     """An integer expression over open sizes.
 
-    `==` tells whether two are the same expression. `<` and the like give a condition, which is a
-    size that is 0 or 1, and conditions take `&` and `|`.
+    A comparison gives a condition, which is a size that is 0 or 1, and conditions take `&` and `|`.
+    Python's `if` takes only `==` and `!=`, and then asks whether two are the same expression.
     """
 
     __array_ufunc__ = None  # makes `np.int64(2) * size` call `__rmul__`
@@ -146,7 +146,10 @@ class Size:
         return size_of(-self.affine)
 
     def __eq__(self, other: object) -> bool:
-        return self.affine == other.affine if isinstance(other, Size) else NotImplemented
+        return _compare(equal, self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return _compare(differs, self, other)
 
     def __hash__(self) -> int:
         return hash(self.affine)
@@ -173,6 +176,25 @@ class Size:
 
 
 SizeLike = int | Size
+
+
+class _Equality(Size):
+    """The condition `a == b` or `a != b`. To `if` and to containers, the two are not the same."""
+
+    def __init__(self, affine: Affine, truth: bool) -> None:
+        super().__init__(affine)
+        self._truth = truth
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+
+def _compare(relation: Callable[[SizeLike, SizeLike], SizeLike], a: Size, b: object) -> Any:
+    if not isinstance(b, Size | int | np.integer):
+        return NotImplemented
+    if isinstance(holds := relation(a, cast(SizeLike, b)), Size):
+        return _Equality(holds.affine, truth=relation is differs)
+    return bool(holds)
 
 
 def size_of(affine: Affine) -> SizeLike:

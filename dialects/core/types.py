@@ -31,6 +31,7 @@ from .sizes import (
     is_proven,
     is_unknown,
     maximum,
+    minimum,
     named,
     require,
     unknown,
@@ -157,6 +158,10 @@ class TensorSpec:
         return (self.dtype, self.ndim) == (other.dtype, other.ndim) and all(
             a == b or a is None or b is None for a, b in zip(self.shape, other.shape)
         )
+
+    def is_equal(self, other: TensorSpec) -> SizeLike:
+        """The condition on open sizes under which the two are one type."""
+        return self.agrees_with(other) and minimum(1, *map(equal, self.sizes, other.sizes))
 
     def __str__(self) -> str:
         return str(self.to_type())

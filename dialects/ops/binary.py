@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
-from ..core.errors import Error
+from ..core.sizes import require
 from ..core.types import Array, TensorSpec, kind
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
@@ -287,9 +287,9 @@ class EwiseFmaOp(ElementwiseOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         result = super().infer(types, attrs)
+        problem = f"operands must have one shape, but are {', '.join(map(str, types))}"
         for spec in types:
-            if spec.ndim and not spec.agrees_with(result):
-                raise Error(f"operands must have one shape, but are {', '.join(map(str, types))}")
+            require(spec.ndim == 0 or spec.is_equal(result), problem)
         return result
 
 

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
-from ..core.sizes import equal, minimum, require
+from ..core.sizes import require
 from ..core.types import Array, Sizes, TensorSpec, normalize_axis
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
@@ -70,11 +70,7 @@ class ScatterOp(SingleResultOp):
         data, indices, updates = types
         check_choice(attrs, "reduction", ["update", *_REDUCTIONS])
         needed = TensorSpec(cls.updates_shape(data, indices, attrs), data.dtype)
-        require(
-            needed.agrees_with(updates),
-            problem := f"the updates should be {needed}, but are {updates}",
-        )
-        require(minimum(1, *map(equal, needed.sizes, updates.sizes)), problem)
+        require(needed.is_equal(updates), f"the updates should be {needed}, but are {updates}")
         return data
 
     @classmethod

@@ -40,7 +40,9 @@ class UpstreamGraph(StageGraph):
                 if (holds := self.size(op.arg)) == 0:
                     raise SizeError(op.msg.data)
                 self.require(
-                    [Check(holds, op.msg.data, describe_location(op.location))] * (holds != 1)
+                    []
+                    if holds == 1
+                    else [Check(holds, op.msg.data, describe_location(op.location))]
                 )
                 return []
             case scf.IfOp():

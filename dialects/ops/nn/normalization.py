@@ -86,9 +86,7 @@ class NormOp(RelaxOp):
         expected = TensorSpec(shape, same_dtype(types))
         for (name, _), spec in zip(cls.get_irdl_definition().operands[1:], types[1:]):
             problem = f"`{name}` must be {expected} to fit {data}, but is {spec}"
-            require(spec.agrees_with(expected), problem)
-            for own, wanted in zip(spec.sizes, expected.sizes):
-                require(equal(own, wanted), problem)
+            require(spec.is_equal(expected), problem)
             known = [n if isinstance(n, int) else m for m, n in zip(expected.sizes, spec.sizes)]
             expected = TensorSpec(known, spec.dtype)
         return data

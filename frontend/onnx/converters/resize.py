@@ -109,7 +109,7 @@ def _stretches(
         stretches = list(map(Stretch.exact, axes, olds, node.extents(sizes, "`sizes`")))
     for each in stretches:
         is_short = isinstance(each.new, Size) or each.new <= MAX_RESIZED_AXIS
-        fits = (each.new >= 0) & (equal(each.new, 0) | (each.old > 0) | int(each.new == each.old))
+        fits = (each.new >= 0) & (equal(each.new, 0) | (each.old > 0) | bool(each.new == each.old))
         require(is_short & fits, f"cannot resize axis {each.axis} from {each.old} to {each.new}")
     if policy is not None and sizes is not None:
         scale: Value = reduce(policy, (each.scale for each in stretches))

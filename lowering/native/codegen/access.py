@@ -66,7 +66,7 @@ class Memory:
         """The access's address, or `None` if its lanes are not at regular offsets from it."""
         strides, start = address_terms(access)
         offset = affine_of(start).constant
-        terms: list[tuple[Value, SizeLike]] = [(_ONE, start - offset)] * (start != offset)
+        terms: list[tuple[Value, SizeLike]] = [] if start == offset else [(_ONE, start - offset)]
         steps: dict[Var, SizeLike] = {}
         jumps: list[tuple[int, int]] = []
         for atom, weight in strides.items():

@@ -58,7 +58,7 @@ def _effect(step: Effect, buffers: Sequence[str], labels: Sequence[Label]) -> It
         case Label():
             yield f"label{labels.index(step)}:"
         case Jump():
-            condition = f" unless {step.unless}" * (step.unless != 0)
+            condition = "" if step.unless == 0 else f" unless {step.unless}"
             yield f"jump to label{labels.index(step.target)}{condition}"
         case _:
             pass
