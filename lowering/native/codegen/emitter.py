@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
-from typing import cast
+from typing import Any, cast
 
 from ....dialects import te
 from ....dialects.te.expr import (
@@ -241,7 +241,8 @@ class Emitter:
         if _accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return self._loops(scope, axes, inits, step)
         in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
-        if isinstance(terms := math.prod(map(self.sizes.length, fold.axes)), int):
+        terms: Any = math.prod(map(self.sizes.length, fold.axes))
+        if isinstance(terms, int):
             return in_runs()
         is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(_LONGEST_FLOAT32_SUM))
         return self.code.either(is_long, in_runs, partial(self._loops, scope, axes, inits, step))
