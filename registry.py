@@ -9,6 +9,7 @@ from .dialects.rules.registry import (
     register_legalize,
     register_op_attr,
     register_pattern,
+    register_reference,
     register_stateful,
     scope,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "register_legalize",
     "register_op_attr",
     "register_pattern",
+    "register_reference",
     "register_stateful",
     "scope",
 ]

@@ -11,14 +11,16 @@ from ..dialects.core.errors import Error
 from ..dialects.core.types import Array, TensorSpec
 from ..dialects.rules.analysis import SizeAnalysis
 from ..dialects.rules.builder import Value, as_value, building
+from ..dialects.rules.externs import check_symbol_name, declare_externs
 from ..dialects.rules.origins import dims_in, set_dims
 
 
-def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array) -> ModuleOp:
-    """A module whose `@main` does what `fn` does. An array among `inputs` stands for its type."""
+def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array, name: str = "main") -> ModuleOp:
+    """A module whose function `name` does what `fn` does. An input array stands for its type."""
+    check_symbol_name(name)
     specs = [_spec(position, each) for position, each in enumerate(inputs)]
     block = Block(arg_types=[spec.to_type() for spec in specs])
-    function = func.FuncOp("main", (block.arg_types, ()), Region(block))
+    function = func.FuncOp(name, (block.arg_types, ()), Region(block))
     set_dims(function, [dims_in(spec) for spec in specs])
     with building(block):
         answer = fn(*map(Value, block.args, map(SizeAnalysis().spec, block.args)))
@@ -28,7 +30,8 @@ def trace(fn: Callable[..., Any], *inputs: TensorSpec | Array) -> ModuleOp:
         results = [as_value(each).ssa for each in answers]
     block.add_op(func.ReturnOp(*results))
     function.update_function_type()
-    return ModuleOp([function])
+    declare_externs(module := ModuleOp([function]))
+    return module
 
 
 def _spec(position: int, example: Any) -> TensorSpec:

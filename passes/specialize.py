@@ -1,6 +1,6 @@
 """Makes one flat function, with all that the types of its arguments tell about its sizes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, cast
 
@@ -10,12 +10,11 @@ from xdsl.dialects.builtin import (
     IndexType,
     IntegerAttr,
     ModuleOp,
-    SymbolRefAttr,
     TensorType,
     i1,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.traits import SymbolTable, is_side_effect_free
+from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, located
@@ -23,6 +22,7 @@ from ..dialects.core.limits import MAX_CALL_DEPTH
 from ..dialects.core.types import TensorSpec, normalize_axis
 from ..dialects.rules import registry, storage
 from ..dialects.rules.attributes import to_attribute
+from ..dialects.rules.externs import BACKEND, referenced, symbols_in
 from ..dialects.rules.index_ops import is_index_arithmetic, read_index_arithmetic
 from ..dialects.rules.inference import (
     any_index,
@@ -43,13 +43,15 @@ from .fusion_groups import is_fused, mark_group
 def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.FuncOp:
     """A copy of `function` for such arguments, in a module of its own.
 
-    Calls are inlined, each op's type relation is asked again, and sizes become constants.
+    Calls are inlined, except outside calls and those of a device's groups. Each op's type
+    relation is asked again, and sizes become constants.
     If there are fused functions, each op is marked with the group that it came from.
     """
     block = Block(arg_types=[spec.to_type() for spec in arguments])
     for new, old in zip(block.args, function.args):
         new.name_hint = old.name_hint
-    copier = _Copier(block)
+    parent = function.parent_op()
+    copier = _Copier(block, symbols_in(parent) if parent else {})
     results = copier.inline(function, block.args, ())
     block.add_op(func.ReturnOp(*results))
     for op in reversed(list(block.ops)[:-1]):
@@ -60,7 +62,8 @@ def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.F
     copy = func.FuncOp(function.sym_name.data, signature, Region(block))
     copy.location = function.location
     set_dims(copy, [dims_in(spec) for spec in arguments])
-    module = ModuleOp([copy, *_other_symbols(function, copy)])
+    others = (op.clone() for op in referenced(copy, copier.symbols) if op is not function)
+    module = ModuleOp([copy, *others])
     for callee in filter(is_fused, module.ops):
         copier.mark([callee], callee)
     if copier.groups:  # The ops outside all fused functions are a group too.
@@ -72,19 +75,11 @@ def _is_stateful(op: Operation) -> bool:
     return any(registry.lookup(each.name, registry.STATEFUL) for each in op.walk())
 
 
-def _other_symbols(function: func.FuncOp, copy: func.FuncOp) -> list[Operation]:
-    """The rest of the module, if a call inside a region or the like still refers to it."""
-    properties = (each for op in copy.walk() for each in op.properties.values())
-    if function.parent and any(isinstance(each, SymbolRefAttr) for each in properties):
-        return [op.clone() for op in function.parent.ops if op is not function]
-    return []
-
-
 class _Copier:
     """Appends specialised ops to a block."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, symbols: Mapping[str, Operation]) -> None:
+        self.block, self.symbols = block, symbols
         self.groups = 0
 
     def mark(self, ops: Iterable[Operation], fused: Operation) -> None:
@@ -122,7 +117,9 @@ class _Copier:
     ) -> Sequence[SSAValue]:
         operands = [values[each] for each in op.operands]
         if isinstance(op, func.CallOp):
-            callee = cast(func.FuncOp, SymbolTable.lookup_symbol(op, op.callee))
+            callee = cast(func.FuncOp, self.symbols[op.callee.root_reference.data])
+            if callee.is_declaration or BACKEND in callee.attributes:
+                return self._clone(op, values)
             return self.inline(callee, operands, callers)
         if isinstance(op, tensor.CastOp):
             return operands

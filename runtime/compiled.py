@@ -16,6 +16,8 @@ from ..dialects.core.errors import Error
 from ..dialects.core.types import Array, GivenShape, check_runnable
 from . import programs, reference, signature
 from .admission import admit
+from .externs import Externs, LinkError
+from .linking import Linker
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -42,6 +44,8 @@ def compile(
     winograd: bool = True,
     shapes: Mapping[Any, GivenShape] | None = None,
     specialize: bool = False,
+    externs: Mapping[str, Callable[..., Any]] | None = None,
+    entry: str | None = None,
 ) -> Callable[..., Any]:
     """Makes a function that takes arrays, by position or name, and gives an array or a tuple.
 
@@ -53,9 +57,12 @@ def compile(
     `shapes` fixes or names the sizes of inputs, which it gives by name or position. One piece of
     code serves every size that remains open. With `specialize`, or if the program cannot do
     without its sizes, it is compiled when it is called, once for each set of shapes.
+
+    `externs` has a Python or `ctypes` function for each that the module only declares. `entry`
+    names the function to run, which is otherwise `@main`, or else the only public one.
     """
-    options = Options(backend, threads, cpu, winograd, specialize)
-    program = programs.load(source)
+    options = Options(backend, threads, cpu, winograd, specialize, externs)
+    program = programs.load(source, entry)
     program.inputs = signature.with_shapes(program.inputs, shapes)
     function = CompiledFunction(program, options)
     function.prepare()
@@ -69,6 +76,7 @@ class Options:
     cpu: str | None = None
     winograd: bool = True
     specialize: bool = False
+    externs: Mapping[str, Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -90,6 +98,7 @@ class CompiledFunction:
             except Error as error:
                 raise Error(f"{input}: {error}") from None
         self._program, self._options, self._progress = program, options, progress
+        self._linker = Linker(options.externs)
         self._executables: dict[tuple[Any, ...], Executable] = {}
         self._for_all_sizes: Executable | None = None
         self.why_specialized = "that was asked for" if options.specialize else None
@@ -136,6 +145,8 @@ class CompiledFunction:
                 try:
                     if not self.why_specialized and self._for_all_sizes is None:
                         self._for_all_sizes = self._compile(shapes)
+                except LinkError:
+                    raise
                 except Error as error:
                     self.why_specialized = str(error)
 
@@ -149,7 +160,7 @@ class CompiledFunction:
     def _compile(self, shapes: Sequence[GivenShape]) -> Executable:
         function = self._program.specialize(shapes)
         admit(function)
-        return _prepare(function, self._options, self._progress)
+        return _prepare(function, self._linker.link(function), self._options, self._progress)
 
 
 def _plain(array: Array) -> Array:
@@ -162,17 +173,23 @@ def _plain(array: Array) -> Array:
         raise Error(f"an input needs {array.nbytes / 1e9:,.1f} GB of memory, as a copy") from None
 
 
-def _prepare(function: func.FuncOp, options: Options, progress: Progress | None) -> Executable:
+def _prepare(
+    function: func.FuncOp, externs: Externs, options: Options, progress: Progress | None
+) -> Executable:
     # Each backend is imported on use: LLVM and the interpreter's dialects are slow to load.
     if options.backend == "interpreter":
         from . import interpreter
 
-        return interpreter.prepare(cast(ModuleOp, function.parent_op()), function.sym_name.data)
+        return interpreter.prepare(
+            cast(ModuleOp, function.parent_op()), function.sym_name.data, externs
+        )
     if programs.is_lowered(function):
         raise Error("a program on memrefs is already lowered: only the interpreter backend runs it")
     if options.backend == "numpy":
-        return reference.prepare(function)
+        return reference.prepare(function, externs)
     from . import native
 
     threads = options.threads and int(options.threads)
-    return native.prepare(function, threads, options.cpu, options.winograd, progress)
+    return native.prepare(
+        function, threads, options.cpu, options.winograd, progress, externs=externs
+    )

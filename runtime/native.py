@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import threading
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ from xdsl.dialects import func
 
 from ..dialects.core.errors import Error
 from ..dialects.core.sizes import evaluate, typical, with_values
-from ..dialects.core.types import Array
+from ..dialects.core.types import Array, TensorSpec
 from ..lowering.native.codegen.driver import (
     FINISHED,
     HAS_HELPERS,
@@ -30,10 +31,13 @@ from ..lowering.native.codegen.driver import (
 from ..lowering.native.codegen.instructions import (
     ARENA,
     Allocate,
+    Deliver,
     Draw,
     Failed,
     Grow,
     Instructions,
+    Invoke,
+    Place,
     assemble,
 )
 from ..lowering.native.codegen.module import (
@@ -46,9 +50,11 @@ from ..lowering.native.codegen.module import (
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import CACHE_LINE, Cpu, find_cpu, host
 from ..lowering.native.planning.memory import address_of, aligned_empty, in_one_block
+from ..lowering.native.planning.nest import itemsize
 from ..lowering.native.scheduling.plan import Plan, Progress, total
 from . import machine
 from .admission import memory_limit
+from .externs import Extern, Externs
 from .guards import GUARD_BYTES, GuardZones
 from .results import ResultMemory
 from .threads import Helpers, as_daemon
@@ -80,6 +86,7 @@ def prepare(
     winograd: bool = True,
     progress: Progress | None = None,
     guard: bool = False,
+    externs: Externs | None = None,
 ) -> "NativeProgram":
     """With `guard`, each run checks the bytes around its buffers."""
     target = find_cpu(cpu)
@@ -93,7 +100,7 @@ def prepare(
 
     planned = plan(main, target, winograd, phase(15, 35), memory_limit())
     module = emit_module(planned, target, phase(50, 25))
-    program = NativeProgram(planned, module, target, threads, guard)
+    program = NativeProgram(planned, module, target, threads, guard, externs or Externs())
     if program.constant_bytes > _MUCH_MEMORY:  # reference cycles hold earlier forms of the weights
         del planned
         gc.collect()
@@ -127,12 +134,36 @@ class _Workspace:
         self.addresses = ctypes.addressof(self.registers), ctypes.addressof(self.shared)
         self.blocks: dict[int, Array] = {}
         """The memory of the bins, by address, since bins trade it."""
+        self.returned: list[Array] = []
+        """What an outside function has given, until there is memory for it."""
+
+    def view(self, place: Place) -> Array:
+        shape = [self.registers[each] for each in place.shape]
+        memory: Any = ctypes.c_char * (math.prod(shape) * itemsize(place.dtype))
+        start = self.registers[place.register] + place.byte
+        return np.ndarray(shape, place.dtype, memory.from_address(start))
+
+    def invoke(self, stop: Invoke, extern: Extern) -> None:
+        """The function gets copies, since it may keep them for longer than the arena lasts."""
+        specs = [
+            TensorSpec(
+                [None if n in stop.measured else self.registers[n] for n in e.shape], e.dtype
+            )
+            for e in stop.results
+        ]
+        self.returned = extern([self.view(each).copy() for each in stop.inputs], specs)
+        for place, array in zip(stop.results, self.returned):
+            for register, size in zip(place.shape, array.shape):
+                self.registers[register] = size
 
 
 class NativeProgram:
     """Takes contiguous arrays that suit its inputs. Several threads may call it at once."""
 
-    def __init__(self, plan: Plan, module: LLVMModule, cpu: Cpu, threads: int, guard: bool) -> None:
+    def __init__(
+        self, plan: Plan, module: LLVMModule, cpu: Cpu, threads: int, guard: bool, externs: Externs
+    ) -> None:
+        self._externs = externs
         self._code = MachineCode(module, cpu)
         driver = _driver()
         self._lead, self._help = _Lead(driver.address("lead")), _Help(driver.address("help"))
@@ -160,6 +191,8 @@ class NativeProgram:
         for register, array in zip(program.constants, self._constants):
             program.registers[register] = address_of(array)
         program.constants.clear()
+        for name, register in program.externs.items():
+            program.registers[register] = self._externs[name].address
         self._arguments: list[Array] = []
 
         def word(operand: int | str | list[int]) -> int:
@@ -239,6 +272,11 @@ class NativeProgram:
                         return
                     if isinstance(stop, Allocate):
                         allocate(stop.result, [registers[each] for each in stop.shape])
+                    elif isinstance(stop, Invoke):
+                        workspace.invoke(stop, self._externs[stop.name])
+                    elif isinstance(stop, Deliver):
+                        for place in stop.results:
+                            workspace.view(place)[...] = workspace.returned.pop(0)
                     else:
                         self._serve(stop, workspace, zones)
 

@@ -13,7 +13,9 @@ from .signature import Input
 
 
 class OnnxProgram:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, entry: str | None = None) -> None:
+        if entry not in (None, "main"):
+            raise Error(f"an ONNX model has only the function @main, and none named {entry!r}")
         self.model = load_model(source)
         try:
             self.inputs = [_input(*each) for each in enumerate(graph_inputs(self.model))]

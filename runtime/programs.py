@@ -28,7 +28,7 @@ from xdsl.utils.hints import isa
 
 from ..dialects.core.constant import ConstantOp
 from ..dialects.core.dense import keep_constants_exact
-from ..dialects.core.errors import Error, located
+from ..dialects.core.errors import Error, brief, located
 from ..dialects.core.resources import inline_resources
 from ..dialects.core.types import GivenShape, TensorSpec, dtype_name
 from ..dialects.rules import registry
@@ -53,33 +53,34 @@ class Program(Protocol):
         ...
 
 
-def load(source: Any) -> Program:
+def load(source: Any, entry: str | None = None) -> Program:
     if isinstance(source, ModuleOp):
-        return ModuleProgram(source.clone())
+        return ModuleProgram(source.clone(), entry)
     if isinstance(source, str | os.PathLike):
         path = Path(str(os.fspath(source)))  # pyright: ignore[reportUnknownArgumentType]
         if path.suffix.lower() != ".onnx":
-            return ModuleProgram(read_module(path))
+            return ModuleProgram(read_module(path), entry)
         from .onnx_program import OnnxProgram
 
-        return OnnxProgram(path)
+        return OnnxProgram(path, entry)
     # Whoever holds a model has imported onnx, which is optional.
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         from .onnx_program import OnnxProgram
 
-        return OnnxProgram(copy.deepcopy(source))
+        return OnnxProgram(copy.deepcopy(source), entry)
     kind = type(source).__name__
     raise Error(f"expected a module, an ONNX model or a path to either, but got a {kind}")
 
 
 class ModuleProgram:
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, entry: str | None = None) -> None:
         inline_resources(module)
         keep_constants_exact(module)
         verify(module)
         raise_counters(module)
         self.module, self.text = module, ""
-        function = entry_function(module)
+        function = entry_function(module, entry)
+        self.entry = function.sym_name.data
         results = function.function_type.outputs
         with located(function):
             self.inputs = [
@@ -108,12 +109,12 @@ class ModuleProgram:
             LegalizePass(_built_in_ops()).apply(Context(), legalized := module.clone())
             module = legalized
         Printer(stream, print_generic_format=True, print_debuginfo=True).print_op(module)
-        return {"text": stream.getvalue(), "inputs": self.inputs, "output_names": self.output_names}
+        return {n: v for n, v in vars(self).items() if n != "module"} | {"text": stream.getvalue()}
 
     def specialize(self, shapes: Sequence[GivenShape]) -> func.FuncOp:
-        function = entry_function(self.module)
+        function = entry_function(self.module, self.entry)
         if is_lowered(function):
-            return entry_function(self.module.clone())
+            return entry_function(self.module.clone(), self.entry)
         return specialize(function, [TensorSpec(n, i.dtype) for n, i in zip(shapes, self.inputs)])
 
 
@@ -124,9 +125,14 @@ def _built_in_ops() -> tuple[str, ...]:
     return ConstantOp.name, *(name for name in own if name.startswith("relax."))
 
 
-def entry_function(module: ModuleOp) -> func.FuncOp:
-    """`@main`, or else the only public function."""
+def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
+    """The function of that name. With none, `@main`, or else the only public function."""
     defined = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+    if name is not None:
+        if (named := next((op for op in defined if op.sym_name.data == name), None)) is None:
+            names = brief(", ".join(f"@{op.sym_name.data}" for op in defined) or "none")
+            raise Error(f"the module defines no function named {name!r}, but has {names}")
+        return named
     public = [op for op in defined if not op.sym_visibility or op.sym_visibility.data == "public"]
     candidates = [op for op in defined if op.sym_name.data == "main"] or public
     if len(candidates) != 1:

@@ -24,6 +24,7 @@ from ..dialects.rules import registry
 from ..dialects.rules.analysis import SizeAnalysis
 from ..dialects.rules.evaluate import Evaluator, follows_reference
 from ..dialects.rules.expand import descend, expand_in_place, no_legalizer
+from ..dialects.rules.externs import extern_name, result_specs, split_operands
 from ..dialects.rules.formula import FormulaOp
 from ..dialects.rules.origins import entry_checks
 from ..dialects.te.evaluate import evaluate as evaluate_formula
@@ -33,18 +34,19 @@ from ..lowering.upstream.read_control import NeedsJumps, is_update_nest
 from ..lowering.upstream.reader import UpstreamGraph
 from ..lowering.upstream.writer import BlockWriter
 from .admission import memory_limit, result_checks, with_last_uses
+from .externs import Externs
 
 _WALKED = (func.CallOp, scf.IfOp, scf.ForOp, scf.WhileOp, cf.AssertOp)
 
 
-def prepare(main: func.FuncOp) -> Callable[[Sequence[Array]], list[Array]]:
+def prepare(main: func.FuncOp, externs: Externs) -> Callable[[Sequence[Array]], list[Array]]:
     analysis = SizeAnalysis()
     for op in list(main.body.block.ops):
         _expand_users_op(op, analysis, ())
-    program = _Prepared(main)
+    program = _Prepared(main, externs)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        results = _Invocation(program).run(main.body.block, list(map(_read_only, arrays)))
+        results = _Invocation(program).run(main.body.block, arrays)
         return [np.array(each, order="C") for each in results]
 
     return run
@@ -67,7 +69,8 @@ def _expand_users_op(op: Operation, analysis: SizeAnalysis, chain: Sequence[str]
 class _Prepared:
     """What all calls share."""
 
-    def __init__(self, main: func.FuncOp) -> None:
+    def __init__(self, main: func.FuncOp, externs: Externs) -> None:
+        self.externs = externs
         self.analysis, self._memory_limit = SizeAnalysis(), memory_limit()
         self.checks: Callable[[Operation], Sequence[Check]] = cache(self._checks)
         self.counts: defaultdict[Operation, Iterator[int]] = defaultdict(count)
@@ -82,7 +85,11 @@ class _Prepared:
     def _checks(self, op: Operation) -> Sequence[Check]:
         if op.regions or isinstance(op, cf.AssertOp):
             return ()
-        sizes = result_checks(op, self.analysis, self._memory_limit) if _has_rule(op) else ()
+        sizes = (
+            result_checks(op, self.analysis, self._memory_limit)
+            if _has_rule(op) or extern_name(op)
+            else ()
+        )
         return [*self.analysis.checks(op), *sizes]
 
 
@@ -116,6 +123,10 @@ class _Invocation(Evaluator):
             return []
         if op.name == registry.COUNTER:
             return [np.array(next(self._program.counts[op]))]
+        if (name := extern_name(op)) is not None:
+            tensors = len(split_operands(op)[0])
+            specs = result_specs(op, list(map(int, arrays[tensors:])))
+            return self._program.externs[name](arrays[:tensors], specs)
         if isinstance(op, func.CallOp):
             return self._call(cast(func.FuncOp, SymbolTable.lookup_symbol(op, op.callee)), arrays)
         if _is_formula(op):
@@ -170,10 +181,3 @@ def _is_formula(op: Operation) -> bool:
     is_constant = bool(op.results) and constant_value(op.results[0]) is not None
     is_simple = isinstance(op, (*_WALKED, FormulaOp, tensor.CastOp, tensor.DimOp))
     return not (is_constant or is_simple or _has_rule(op))
-
-
-def _read_only(array: Array) -> Array:
-    """Keeps a user's reference function from writing to the caller's array."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

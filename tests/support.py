@@ -3,10 +3,12 @@
 import gzip
 import json
 import os
+import re
 from io import StringIO
 from pathlib import Path
 
 import numpy as np
+import pytest
 from xdsl.parser import Parser
 from xdsl.passes import PassPipeline
 from xdsl.printer import Printer
@@ -60,6 +62,10 @@ def assert_same(actual, expected):
             np.testing.assert_allclose(a, e, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(a, e)
+
+
+def refused(message):
+    return pytest.raises(rx.Error, match=re.escape(message))
 
 
 def run(fn, *arrays, backend="numpy"):

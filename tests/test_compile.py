@@ -2,13 +2,12 @@ import copy
 import multiprocessing
 import os
 import pickle
-import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import onnx.parser
 import pytest
-from support import BACKENDS, apply, assert_same, parse, to_text
+from support import BACKENDS, apply, assert_same, parse, refused, to_text
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry, te
@@ -17,10 +16,6 @@ from xdsl_relax.runtime import compiled, reference
 on_all_backends = pytest.mark.parametrize("backend", BACKENDS)
 X = np.arange(12, dtype="float32").reshape(3, 4)
 OPEN = rx.TensorSpec((None, 4), "float32")
-
-
-def refused(message):
-    return pytest.raises(rx.Error, match=re.escape(message))
 
 
 def unaligned(array):
@@ -206,7 +201,7 @@ def test_sizes_are_checked_behind_an_upstream_op(backend):
 
 def test_each_specialisation_is_kept(monkeypatch):
     prepared, prepare = [], reference.prepare
-    monkeypatch.setattr(reference, "prepare", lambda f: prepared.append(f) or prepare(f))
+    monkeypatch.setattr(reference, "prepare", lambda f, e: prepared.append(f) or prepare(f, e))
     function = rx.compile(rx.trace(ops.negative, OPEN), backend="numpy", specialize=True)
     for x in (X, X[:1], X, X[1:2], X.astype(">f4")):
         assert_same(function(x), -x.astype("float32"))

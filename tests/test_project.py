@@ -47,7 +47,8 @@ def test_ops_lists_one_builder_for_each_op_and_nothing_else():
     assert all(dir(space) == space.__all__ for space in spaces.values())
     listed = {f"{prefix}.{name}" for prefix, space in spaces.items() for name in dir(space)}
     defined = {op.name for op in rx.dialects.Relax.operations}
-    assert listed - defined == {"relax.call", "relax.cond", "relax.while_loop", *spaces} - {"relax"}
+    others = {"relax.call", "relax.call_extern", "relax.cond", "relax.while_loop"}
+    assert listed - defined == {*others, *spaces} - {"relax"}
     assert defined - listed == {"relax.constant"}
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fuzz.checks import run_native
+from fuzz.checks import on_native
 from support import assert_same
 from test_native import PROGRAMS, conv, normal
 from xdsl.dialects.builtin import StringAttr, UnitAttr
@@ -39,7 +39,7 @@ def test_random_schedules_agree_with_numpy(name):
     arrays = [normal(*shape, seed=1) for shape in shapes]
     module = rx.trace(function, *arrays)
     expected = rx.compile(module, backend="numpy")(*arrays)
-    assert_same(run_native(module, arrays, 2, "host", True, schedules=1), expected)
+    assert_same(on_native(module, 2, "host", True, schedules=1)(arrays), expected)
 
 
 @pytest.mark.parametrize(

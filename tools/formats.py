@@ -12,6 +12,7 @@ from xdsl.utils.target import Target
 
 from ..dialects.core.errors import Error
 from ..runtime.admission import admit
+from ..runtime.linking import Linker
 from ..runtime.programs import ModuleProgram, is_lowered
 
 
@@ -76,4 +77,5 @@ def _native_function(module: ModuleOp, target: str) -> func.FuncOp:
     if is_lowered(function):
         raise Error(f"{target} takes a program on tensors, but this one is on memrefs")
     admit(function)
+    Linker().link(function, resolves=False)
     return function

@@ -49,6 +49,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     )
     add("--random", action="store_true", help="fill the other inputs with seeded random values")
     add("-o", "--output", type=Path, metavar="FILE", help="also save the results, as .npz")
+    add("--entry", metavar="NAME", help="the function to run; by default, @main")
     add("--backend", choices=BACKENDS, default="native")
     add("--threads", type=int, metavar="N", help="by default, all the cores that we may use")
     add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2, avx512 or neon")
@@ -61,7 +62,7 @@ def _argument_parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> None:
     load_files(options.load)
-    program = programs.load(options.program)
+    program = programs.load(options.program, options.entry)
     given = _read_inputs(program.inputs, [*options.input, *options.files])
     missing = [str(each) for each in program.inputs if each.position not in given]
     if missing and not options.random:

@@ -20,6 +20,7 @@ from ..core.errors import Error, VerifyError, describe_location, located
 from ..core.sizes import Check, SizeLike
 from ..core.types import TensorSpec, normalize_axis
 from . import origins, registry
+from .externs import extern_name, result_specs, split_operands
 from .formula import FormulaOp
 from .index_ops import is_index_arithmetic, read_index_arithmetic
 from .inference import Known, infer_op
@@ -109,6 +110,11 @@ class SizeAnalysis:
                 specs = [each.spec for each in formula.outputs]
                 shapes = [[sizes.substitute(n, bound) for n in spec.sizes] for spec in specs]
                 self._give(op.results, [TensorSpec(n, s.dtype) for n, s in zip(shapes, specs)])
+            case func.CallOp() if extern_name(op) and all(map(has_sizes, op.results)):
+                given = [self.size(each) for each in split_operands(op)[1]]
+                for size in given:
+                    sizes.require(size >= 0, f"a size must not be negative, but is {size}")
+                self._give(op.results, result_specs(op, given))
             case tensor.CastOp() if isinstance(op.source.type, TensorType):
                 self._follow(op.results, op.operands)
             case tensor.DimOp() if isinstance(op.source.type, TensorType):
@@ -202,12 +208,10 @@ def _needs(owner: Operation | Block) -> list[SSAValue]:
     if isinstance(op, _Loop | scf.IfOp):
         used = (each for inner in op.walk() for each in inner.operands)
         return [each for each in used if has_sizes(each) and not op.is_ancestor(each.owner)]
-    follows = (FormulaOp, tensor.CastOp, tensor.DimOp)
-    if (
-        op is owner
-        and op
-        and (isinstance(op, follows) or _has_relation(op) or is_index_arithmetic(op))
-    ):
+    if op is None or op is not owner:
+        return []
+    follows = isinstance(op, FormulaOp | tensor.CastOp | tensor.DimOp) or extern_name(op)
+    if follows or _has_relation(op) or is_index_arithmetic(op):
         return [each for each in op.operands if has_sizes(each)]
     return []
 

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects import arith, func, scf, tensor
 from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.constant import constant_value
 from ..core.dense import to_array
 from ..core.errors import Error, located
-from ..core.masks import unmasked_array
 from ..core.types import Array, TensorSpec, check_runnable, normalize_axis
 from ..te.evaluate import evaluate as evaluate_formula
 from ..te.tensor import placeholder
 from . import registry, storage
 from .attributes import Attrs
 from .expand import descend, expand, no_legalizer
+from .externs import checked_results, listed, read_only
 from .formula import FormulaOp
 from .index_ops import is_index_arithmetic, read_index_arithmetic
 from .inference import infer, signature_of
@@ -94,6 +94,8 @@ class Evaluator:
                 while (passed := self.run(op.before_region.block, arrays))[0]:
                     arrays = self.run(op.after_region.block, passed[1:])
                 return passed[1:]
+            case func.CallOp():
+                raise no_legalizer(op.name)
             case FormulaOp():
                 count = len(op.formula.data.inputs)
                 inputs = [placeholder(_spec(array)) for array in arrays[:count]]
@@ -134,13 +136,8 @@ def evaluate_call(
     specs = infer(name, types, attrs)
     with registry.blame(name, "reference", reference), np.errstate(all="ignore"):
         dtypes = [check_runnable(spec.dtype) for spec in specs]
-        answer: Any = reference(list(arrays), attrs)
-        answers = cast(Sequence[Any], answer) if isinstance(answer, list | tuple) else [answer]
-        results = [
-            unmasked_array(a, "a result").astype(d, copy=False)
-            for a, d in zip(answers, dtypes, strict=True)
-        ]
-        assert all(map(TensorSpec.agrees_with, map(_spec, results), specs)), (
-            "shapes differ from the type"
-        )
-        return results
+        answer: Any = reference(list(map(read_only, arrays)), attrs)
+        if registry.get(name).level_of(registry.REFERENCE) == registry.BUILT_IN_LEVEL:
+            # A built-in reference may leave its result in the dtype that NumPy promotes to.
+            answer = [np.asarray(a).astype(d, copy=False) for a, d in zip(listed(answer), dtypes)]
+        return checked_results(answer, specs)

@@ -108,7 +108,11 @@ def expand(
 ) -> Expansion | None:
     """One step of legalization, or `None` if the op has no legalizer, or that declines."""
     entry = registry.find(name)
-    if entry is None or (legalizer := entry.get_attr(registry.LEGALIZER)) is None:
+    is_stored = storage.PROPERTY in attrs
+    if entry is None:
+        return None
+    legalizer = entry.get_attr(registry.LEGALIZER)
+    if legalizer is None and not (is_stored and entry.has_attr(registry.REFERENCE)):
         return None
     block = Block(arg_types=[spec.to_type() for spec in types])
     values = tuple(map(Value, block.args, with_origins(block.args, types)))
@@ -121,12 +125,11 @@ def expand(
         collecting_checks() as own_checks,
     ):
         site.captured = captured
-        is_stored = storage.PROPERTY in attrs
         bb = BlockBuilder(
             is_built_in=legalizer == getattr(entry.op_class, "legalize", None)
             and name.startswith("relax.")
         )
-        answer: Any = _as_written(call) if is_stored else legalizer(bb, call)
+        answer: Any = _as_written(call) if is_stored else cast(Any, legalizer)(bb, call)
         if answer is call:
             return None
         if answer is None or isinstance(answer, Tensor):

@@ -6,6 +6,8 @@ Built-in ops are entered at `BUILT_IN_LEVEL`, below the default, so users' rules
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -224,6 +226,24 @@ def register_legalize(
     return register_op_attr(op_name, LEGALIZER, legal_op, level)
 
 
+def register_reference(
+    op_name: str, reference: Callable[..., Any] | None = None, level: int = DEFAULT_LEVEL
+) -> Any:
+    """Sets the op's meaning in NumPy, `f(*arrays, **attrs)`, which gives an array or several."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        _check_attr(op_name, REFERENCE, function, level)
+
+        @functools.wraps(function)
+        def rule(arrays: Sequence[Any], attrs: Attrs) -> Any:
+            return function(*arrays, **attrs)
+
+        register_op_attr(op_name, REFERENCE, rule, level)
+        return function
+
+    return decorate if reference is None else decorate(reference)
+
+
 class TempOpAttr:
     """Sets an attribute within a `with` block, then restores the old value and its level."""
 
@@ -277,16 +297,20 @@ def scope() -> Generator[None]:
 
 
 @contextmanager
-def blame(op_name: str, role: str, callback: Any) -> Generator[None]:
-    """Reports whatever a rule raises with the op and the rule."""
+def blame(op_name: str, role: str, callback: Any, wraps_errors: bool = False) -> Generator[None]:
+    """Reports whatever a rule raises with the op and the rule.
+
+    An `Error` is the rule's own refusal, unless `wraps_errors` makes it a cause like any other.
+    """
     try:
         yield
-    except Error as error:
-        if not error.message.startswith(f"{op_name}: "):
-            error.message = f"{op_name}: {error.message}"
-            error.args = (error.message,)
-        raise
     except Exception as error:
+        if isinstance(error, Error) and not wraps_errors:
+            if not error.message.startswith(f"{op_name}: "):
+                error.message = f"{op_name}: {error.message}"
+                error.args = (error.message,)
+            raise
+        callback = inspect.unwrap(callback)
         name = getattr(callback, "__qualname__", repr(callback))
         problem = f"{type(error).__name__}: {error}"
         where = _last_line_of(callback, error)

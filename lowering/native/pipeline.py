@@ -65,7 +65,7 @@ def plan(
     module = main.parent_op()
     assert isinstance(module, ModuleOp)
     graph = ProgramGraph(memory_limit=memory_limit)
-    state = Compilation(module, main, cpu, ScheduleRequests(main), graph)
+    state = Compilation(module, main, cpu, ScheduleRequests(module), graph)
     for done, (name, step) in enumerate(STEPS.items(), 1):
         if winograd or name != "winograd":
             step(state)

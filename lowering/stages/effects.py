@@ -1,4 +1,4 @@
-"""What a program does besides computing stages: checks, sizes read from data, jumps.
+"""What a program does besides computing stages: checks, sizes read from data, jumps, calls.
 
 Effects happen in order. A stage is computed just before the first effect that needs it, so every
 check that it relies on has passed by then.
@@ -28,7 +28,14 @@ class Effect:
         """The symbols that get a value."""
         if isinstance(self, Assign):
             return [symbol for symbol, _ in self.sizes]
+        if isinstance(self, CallOutside):
+            return list(self.measured)
         return [self.symbol] if isinstance(self, ReadSize | Count) else []
+
+    @property
+    def written(self) -> tuple[Tensor, ...]:
+        """The tensors that get a value, and have no stage."""
+        return self.variables if isinstance(self, Assign | CallOutside) else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +63,17 @@ class Assign(Effect):
 
     variables: tuple[Tensor, ...]
     sizes: tuple[tuple[Symbol, SizeLike], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CallOutside(Effect):
+    """Gives its tensors to a function that the program does not hold."""
+
+    name: str
+    variables: tuple[Tensor, ...]
+    """Its results."""
+    measured: tuple[Symbol, ...]
+    """Their sizes that are not known before it returns."""
 
 
 @dataclass(frozen=True, eq=False)

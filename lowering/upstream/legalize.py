@@ -25,6 +25,7 @@ from ...dialects.core.types import dtype_name
 from ...dialects.rules import registry
 from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.expand import descend, expand_in_place, no_legalizer, replace_op
+from ...dialects.rules.externs import declare_externs
 from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.origins import entry_checks, has_dims
 from ...dialects.te.tensor import Formula
@@ -117,5 +118,6 @@ class LegalizePass(ModulePass):
         with brief_errors():
             pattern = LegalizeOp(self.keep, self.checks)
             PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(op)
+        declare_externs(op)
         repair_bodies(op)
         keep_constants_exact(op)

@@ -26,6 +26,7 @@ from ...dialects.core.sizes import (
     symbols_of,
 )
 from ...dialects.core.types import TensorSpec, fits_in_memory
+from ...dialects.rules.externs import extern_name, result_specs, split_operands
 from ...dialects.rules.origins import name_of
 from ...dialects.te.expr import (
     INDEX,
@@ -37,7 +38,7 @@ from ...dialects.te.expr import (
     loads,
 )
 from ...dialects.te.tensor import define
-from ..stages.effects import Assign, Effect, Jump, Label, Require
+from ..stages.effects import Assign, CallOutside, Effect, Jump, Label, Require
 from ..stages.graph import scalar_dtype
 from .read_control import NeedsJumps, counter_at
 from .reader import UpstreamGraph
@@ -73,13 +74,31 @@ class ProgramGraph(UpstreamGraph):
                     self.require([check.by((*chain, op.name)[0], describe_location(op.location))])
 
     def read_unregistered(self, op: Operation) -> Sequence[_Meaning]:
+        if (name := extern_name(op)) is not None:
+            return self._call_outside(op, name)
         if not isinstance(op, scf.IfOp | scf.ForOp | scf.WhileOp):
             return super().read_unregistered(op)
         with suppress(NeedsJumps), self.undone_on_error():
-            return super().read_unregistered(op)
+            start, results = len(self.effects), super().read_unregistered(op)
+            if any(isinstance(each, CallOutside) for each in self.effects[start:]):
+                raise NeedsJumps("a formula would make the call once, whatever the branch or loop")
+            return results
         if isinstance(op, scf.IfOp):
             return self._branch(op)
         return self._for(op) if isinstance(op, scf.ForOp) else self._while(op)
+
+    def _call_outside(self, op: Operation, name: str) -> Sequence[Tensor]:
+        tensors, sizes = split_operands(op)
+        specs = result_specs(op, [exact_size(self.extent(each)) for each in sizes])
+        results = [
+            _variable(value, spec.sizes if sizes else ()) for value, spec in zip(op.results, specs)
+        ]
+        variables = tuple(cast(Tensor, each.tensor) for each in results)
+        measured = tuple(symbol for each in results for symbol in each.symbols.values())
+        self.effects.append(
+            CallOutside(tuple(map(self.tensor, tensors)), name, variables, measured)
+        )
+        return variables
 
     def _branch(self, op: scf.IfOp) -> Sequence[_Meaning]:
         condition, otherwise, end = self.size(op.cond), Label(), Label()

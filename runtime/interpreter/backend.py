@@ -1,12 +1,12 @@
 """The interpreter backend: loops over memrefs, run by xDSL's `Interpreter`."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.interpreter import Interpreter, PythonValues
 from xdsl.interpreters.affine import AffineFunctions
 from xdsl.interpreters.cf import CfFunctions
@@ -14,16 +14,20 @@ from xdsl.interpreters.scf import ScfFunctions
 from xdsl.traits import SymbolTable
 from xdsl.utils.exceptions import InterpretationError
 
-from ...dialects.core.errors import Error
-from ...dialects.core.types import Array
+from ...dialects.core.errors import Error, located
+from ...dialects.core.types import Array, TensorSpec
+from ...dialects.rules.externs import extern_name, split_operands
 from ...lowering.upstream.legalize import brief_errors
 from ...lowering.upstream.to_loops import ToLoopsPass
+from ..externs import Externs
 from .implementations import Counts, Implementation, as_functions, box_all, install
 from .loops import PreparedLoop
 from .values import Semantics, from_numpy, to_numpy, unbox
 
 
-def prepare(module: ModuleOp, entry: str) -> Callable[[Sequence[Array]], list[Array]]:
+def prepare(
+    module: ModuleOp, entry: str, externs: Externs
+) -> Callable[[Sequence[Array]], list[Array]]:
     """Lowers `module` in place, unless it is lowered already."""
     ToLoopsPass().apply(Context(), module)
     main = cast(func.FuncOp, SymbolTable.lookup_symbol(module, entry))
@@ -31,9 +35,7 @@ def prepare(module: ModuleOp, entry: str) -> Callable[[Sequence[Array]], list[Ar
     counts: Counts = {}
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        interpreter = _interpreter(
-            module, counts
-        )  # one for each call, since it holds the call's state
+        interpreter = _interpreter(module, counts, externs)  # which holds the call's state
         arguments = box_all(map(from_numpy, arrays, inputs), inputs, interpreter)
         with brief_errors():
             try:
@@ -45,13 +47,30 @@ def prepare(module: ModuleOp, entry: str) -> Callable[[Sequence[Array]], list[Ar
     return run
 
 
-def _interpreter(module: ModuleOp, counts: Counts) -> Interpreter:
+def _interpreter(module: ModuleOp, counts: Counts, externs: Externs) -> Interpreter:
     interpreter = Interpreter(module, index_bitwidth=64)
     interpreter.register_implementations(AffineFunctions())
     interpreter.register_implementations(CfFunctions())
-    loops = as_functions({scf.ForOp: _loop_runner(install(interpreter, counts))})
-    interpreter.register_implementations(loops, override=True)
+    loops = _loop_runner(install(interpreter, counts))
+    own = as_functions({scf.ForOp: loops, func.CallOp: partial(_run_call, externs)})
+    interpreter.register_implementations(own, override=True)
     return interpreter
+
+
+def _run_call(
+    externs: Externs, interpreter: Interpreter, op: func.CallOp, values: PythonValues
+) -> PythonValues:
+    if (name := extern_name(op)) is None:
+        return interpreter.call_op(op.callee.string_value(), values)
+    inputs = [to_numpy(unbox(v), each.type) for v, each in zip(values, split_operands(op)[0])]
+    sizes = map(unbox, values[len(inputs) :])
+    specs = [
+        TensorSpec([next(sizes, None) if n < 0 else n for n in type.get_shape()], type.element_type)
+        for type in cast(Sequence[MemRefType], op.result_types)
+    ]
+    with located(op):
+        results = externs[name](inputs, specs)
+    return box_all(map(from_numpy, results, op.result_types), op.result_types, interpreter)
 
 
 def _loop_runner(semantics: Semantics) -> Implementation:

@@ -8,17 +8,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....dialects.core.affine import Affine, Symbol
 from ....dialects.core.polynomials import compute, substitute
 from ....dialects.core.sizes import SizeLike, affine_of, size_of, symbols_of
 from ....dialects.core.types import Array
-from ...stages.effects import Assign, Count, Jump, Label, ReadSize, Require
+from ...stages.effects import Assign, CallOutside, Count, Jump, Label, ReadSize, Require
 from ..planning.arena import Arena
 from ..planning.memory import Buffer
 from ..planning.nest import itemsize, shape_of
 from ..scheduling.plan import Amount, Kernel, Plan, Step, operations, traffic
+from .kernel import trampoline_name
 
 ARENA = 0
 """The register of the arena's address. Those of the inputs follow, and then of the outputs."""
@@ -56,7 +57,33 @@ class Draw:
     register: int
 
 
-Stop = Failed | Grow | Allocate | Draw | None
+class Place(NamedTuple):
+    """A tensor at some bytes past the address in a register. Its sizes are in registers too."""
+
+    register: int
+    byte: int
+    dtype: str
+    shape: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """An outside function of Python's is to be called. It sets the registers in `measured`."""
+
+    name: str
+    inputs: Sequence[Place]
+    results: Sequence[Place]
+    measured: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """There is now memory for the results of the last `Invoke`."""
+
+    results: Sequence[Place]
+
+
+Stop = Failed | Grow | Allocate | Draw | Invoke | Deliver | None
 """What a `stop` asks of the caller. `None` is the end of the program."""
 
 
@@ -77,6 +104,8 @@ class Instructions:
     """Their first values."""
     constants: dict[int, Array] = field(default_factory=dict[int, Array])
     """The arrays whose addresses registers must hold."""
+    externs: dict[str, int] = field(default_factory=dict[str, int])
+    """The register of each outside function. It must hold the address of one that is C's."""
     bins: list[int] = field(default_factory=list[int])
     measured: list[tuple[int, int, int]] = field(default_factory=list[tuple[int, int, int]])
     """A register, and the input and the axis whose size it must hold."""
@@ -128,8 +157,10 @@ class _Assembler:
         buffers = self.plan.buffers_of(step)
         if isinstance(step, Assign):  # A variable gets its memory from its values.
             self.has_memory.update(buffers[len(step.tensors) :])
-        self.provide(buffers)
+        self.provide(buffers[: len(step.tensors)] if isinstance(step, CallOutside) else buffers)
         match step:
+            case CallOutside():
+                self.call(step, buffers)
             case Kernel():
                 self.run(step)
             case Require(check=check):
@@ -168,6 +199,24 @@ class _Assembler:
             self.cost.name = kernel.name
             self.program.costs[len(self.program.rows)], self.cost = self.cost, Cost()
             self.emit("wait")
+
+    def call(self, step: CallOutside, buffers: Sequence[Buffer]) -> None:
+        """A C function runs as a kernel of one task. For any other, the driver stops twice."""
+        places = [
+            Place(*self.place(buffer), tensor.dtype, list(map(self.size, shape_of(tensor))))
+            for tensor, buffer in zip((*step.tensors, *step.variables), buffers)
+        ]
+        inputs, results = places[: len(step.tensors)], places[len(step.tensors) :]
+        address = self.program.externs[step.name] = self.register(("extern", step.name))
+        measured = list(map(self.register, step.measured))
+        self.stop(Invoke(step.name, inputs, results, measured), address)
+        self.provide(buffers)
+        self.stop(Deliver(results), address)
+        arguments = [address, 0, *(word for each in places for word in each[:2])]
+        tasks = self.apply("min", _Register(address), 1).number
+        self.emit("run", tasks, trampoline_name(len(places)), arguments)
+        self.program.costs[len(self.program.rows)] = Cost(step.name)
+        self.emit("wait")
 
     def provide(self, buffers: Sequence[Buffer]) -> None:
         """Finds memory for the open buffers that are used for the first time."""

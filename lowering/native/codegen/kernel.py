@@ -14,7 +14,7 @@ from ..planning.cpu import Cpu
 from ..planning.nest import LoopNest, size
 from ..scheduling.functions import is_approximated
 from ..scheduling.schedule import Schedule, Stores, even_share, grown_tasks, parts
-from .code import I64, POINTER, Code, Type, Value
+from .code import I64, POINTER, VOID, Code, Type, Value, ir
 from .emitter import Emitter
 from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
@@ -33,6 +33,22 @@ def emit_kernel(module: Any, name: str, nest: LoopNest, schedule: Schedule, cpu:
         sizes = _sizes(code, nest)
         lengths = _task_lengths(nest, schedule, sizes).items()
         code.builder.ret(value_of(math.prod(parts(sizes.length(a), n) for a, n in lengths)))
+
+
+def trampoline_name(pointers: int) -> str:
+    return f"call_with_{pointers}"
+
+
+def emit_trampoline(module: Any, pointers: int) -> None:
+    """A kernel that calls its first pointer, as a C function, on this many others."""
+    code = Code(module, trampoline_name(pointers), [POINTER, POINTER, I64])
+    function = _register(code, 0, ir.FunctionType(VOID, [POINTER] * pointers).as_pointer())
+    code.builder.call(function, [_pointer(code, 1 + index) for index in range(pointers)])
+    code.builder.ret_void()
+
+
+def _pointer(code: Code, index: int) -> Value:
+    return code.offset(_register(code, 2 * index, POINTER), _argument(code, 2 * index + 1))
 
 
 def _argument(code: Code, index: int) -> Value:
@@ -64,10 +80,7 @@ class _KernelWriter:
     def __init__(self, code: Code, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
         self.code, self.builder = code, code.builder
         self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
-        pointers = {
-            each: code.offset(_register(code, 2 * index, POINTER), _argument(code, 2 * index + 1))
-            for index, each in enumerate(nest.tensors())
-        }
+        pointers = {each: _pointer(code, index) for index, each in enumerate(nest.tensors())}
         self.emitter = Emitter(code, pointers, self.sizes, cpu)
         self.task = Integer(code, code.function.args[2])
         self.lengths = _task_lengths(nest, schedule, self.sizes)

@@ -5,11 +5,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from ...stages.effects import CallOutside
 from ..planning.cpu import Cpu, llvm
 from ..scheduling.plan import Plan, Progress
 from .code import ir
 from .driver import emit_driver
-from .kernel import emit_kernel
+from .kernel import emit_kernel, emit_trampoline
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMM
         kernels.append(names[key])
         if progress:
             progress(len(kernels), len(plan.kernels))
+    calls = (each for each in plan.steps if isinstance(each, CallOutside))
+    for pointers in sorted({len(plan.buffers_of(each)) for each in calls}):
+        emit_trampoline(module, pointers)
     return LLVMModule(str(module), kernels)
 
 

@@ -81,10 +81,10 @@ def assign_buffers(
 ) -> tuple[dict[Tensor, BufferView], list[Group | Effect]]:
     order, new = _Order(effects), BufferView.of_new_buffer
     views = {tensor: new(tensor) for tensor in (*inputs, *effects[-1].tensors)}
+    views |= {each: new(each, is_temporary=True) for effect in effects for each in effect.written}
     in_place: set[Tensor] = set()
     for effect in (each for each in effects if isinstance(each, Assign)):
         for tensor, variable in zip(effect.tensors, effect.variables):
-            views.setdefault(variable, new(variable, is_temporary=True))
             if order.updates_in_place(tensor, variable, effect):
                 in_place.add(tensor)
             views[tensor] = (

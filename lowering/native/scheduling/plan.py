@@ -13,7 +13,7 @@ from ....dialects.core.sizes import SizeLike, typical
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, Tensor, walk
 from ....dialects.te.primitives import is_float
-from ...stages.effects import Assign, Effect, Jump, Label
+from ...stages.effects import Effect, Jump, Label
 from ..planning.arena import Arena
 from ..planning.memory import Buffer, Pointer
 from ..planning.nest import LoopNest, extents, itemsize
@@ -64,8 +64,7 @@ class Plan:
     def buffers_of(self, step: Step) -> list[Buffer]:
         if isinstance(step, Kernel):
             return [pointer.buffer for pointer in step.pointers]
-        variables = step.variables if isinstance(step, Assign) else ()
-        return [self.buffers[each] for each in (*step.tensors, *variables)]
+        return [self.buffers[each] for each in (*step.tensors, *step.written)]
 
     def constants(self) -> dict[Buffer, Array]:
         """The constants that are read, in order of first use."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from ....dialects.te.expr import Load
-from ...stages.effects import Assign, Count, Effect, Jump, Label, ReadSize, Require
+from ...stages.effects import Assign, CallOutside, Count, Effect, Jump, Label, ReadSize, Require
 from ..planning.memory import Buffer, Pointer
 from ..planning.nest import address, size
 from .notation import format_extent, format_lengths, format_schedule
@@ -55,6 +55,9 @@ def _effect(step: Effect, buffers: Sequence[str], labels: Sequence[Label]) -> It
         case Assign():
             yield from (f"swap {a}, {b}" for a, b in zip(buffers, buffers[len(step.tensors) :]))
             yield from (f"size {symbol.key} = {size}" for symbol, size in step.sizes)
+        case CallOutside():
+            inputs, results = buffers[: len(step.tensors)], buffers[len(step.tensors) :]
+            yield f"call {step.name}({', '.join(inputs)}) -> ({', '.join(results)})"
         case Label():
             yield f"label{labels.index(step)}:"
         case Jump():

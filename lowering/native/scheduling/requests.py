@@ -19,14 +19,14 @@ _NUMBER = "relax.schedule_number"
 
 
 class ScheduleRequests:
-    """Numbers a function's requests before any pass runs, so that a lost one is noticed.
+    """Numbers a module's requests before any pass runs, so that a lost one is noticed.
 
     A pass that replaces an op hands on its discardable attributes, and with them the number.
     """
 
-    def __init__(self, function: Operation) -> None:
+    def __init__(self, module: Operation) -> None:
         self._requests: list[tuple[Operation, str]] = []
-        for op in function.walk():
+        for op in module.walk():
             op.attributes.pop(_NUMBER, None)
             if (text := op.attributes.get(_SCHEDULE)) is None:
                 continue

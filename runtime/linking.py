@@ -1,0 +1,209 @@
+"""Turns all that a backend cannot compute itself into outside calls, and finds their functions.
+
+That is a call of a declared function, an op that has only a reference, and a device's group.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial, update_wrapper
+from typing import Any, cast
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import Rewriter
+
+from ..dialects.core.errors import Error, located
+from ..dialects.core.sizes import symbols_of
+from ..dialects.core.types import Array, TensorSpec
+from ..dialects.rules import registry
+from ..dialects.rules.analysis import SizeAnalysis
+from ..dialects.rules.attributes import Attrs
+from ..dialects.rules.builder import building
+from ..dialects.rules.expand import descend, expand_in_place, expand_op
+from ..dialects.rules.externs import (
+    BACKEND,
+    COMPOSITE,
+    declare_externs,
+    extern_name,
+    outside_call,
+    referenced,
+    split_operands,
+    symbols_in,
+)
+from ..dialects.rules.inference import Known, attrs_of, specs_of
+from ..lowering.upstream.writer import BlockWriter
+from ..passes.fold_constants import FoldConstantsPass
+from ..passes.partition.backends import find_backend
+from .externs import Extern, Externs, LinkError
+
+
+class Linker:
+    """Serves all forms of one program, so that each of its groups is generated once."""
+
+    def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(cast(object, functions), Mapping | None):
+            raise Error(f"`externs` must map names to functions, but is {functions!r:.80}")
+        self._externs = Externs()
+        for name, function in (functions or {}).items():
+            if not callable(function):
+                raise Error(f"externs[{name!r}] must be a function, but is {function!r:.80}")
+            self._externs[name] = Extern(f"@{name}", function)
+        self._groups: dict[str, str] = {}
+
+    def link(self, main: func.FuncOp, resolves: bool = True) -> Externs:
+        """Changes the module of `main`, which must be its own.
+
+        Without `resolves`, the calls are only made, for a caller that will not run them.
+        """
+        module = cast(ModuleOp, main.parent_op())
+        self._link_groups(main, module, resolves)
+        self._link_references(module)
+        declare_externs(module)
+        for call in module.walk() if resolves else ():
+            if (name := extern_name(call)) is not None:
+                with located(call):
+                    _check_call(call, self._externs[name])
+        return self._externs
+
+    def _add(self, extern: Extern) -> str:
+        """Enters a function under a name that no user's can have."""
+        self._externs[name := f"{extern.name} \N{NUMERO SIGN}{len(self._externs)}"] = extern
+        return name
+
+    def _link_groups(self, main: func.FuncOp, module: ModuleOp, resolves: bool) -> None:
+        symbols, analysis = symbols_in(module), SizeAnalysis()
+        if not any(BACKEND in each.attributes for each in symbols.values()):
+            return
+        for call in [op for op in module.walk() if isinstance(op, func.CallOp)]:
+            group = symbols.get(symbol := call.callee.root_reference.data)
+            if not isinstance(group, func.FuncOp) or BACKEND not in group.attributes:
+                continue
+            with located(call):
+                if not resolves:
+                    self._groups[symbol] = f"@{symbol}"
+                elif symbol not in self._groups and (extern := _generated(group, symbols)):
+                    self._groups[symbol] = self._add(extern)
+                if symbol in self._groups:
+                    results = _results_of(group, analysis.operands(call), symbols)
+                    _replace(call, self._groups[symbol], results, analysis)
+        needed = {main, *referenced(main, symbols)}
+        for each in symbols.values():
+            for mark in (BACKEND, COMPOSITE):  # What is left runs on the host.
+                each.attributes.pop(mark, None)
+            if each not in needed:
+                Rewriter.erase_op(each)
+
+    def _link_references(self, module: ModuleOp) -> None:
+        analysis = SizeAnalysis()
+        found = [e for op in list(module.walk()) for e in _exposed(op, analysis, ())]
+        if found:
+            FoldConstantsPass().apply(Context(), module)
+        analysis = SizeAnalysis()
+        for op in (each for each in found if each.parent):
+            reference = registry.lookup(op.name, registry.REFERENCE)
+            function = update_wrapper(partial(_call, reference, attrs_of(op)), reference)
+            extern = Extern(op.name, function, returns=True)
+            with located(op):
+                BlockWriter(PatternRewriter(op), op.location).check(analysis.checks(op))
+                _replace(op, self._add(extern), list(map(analysis.spec, op.results)), analysis)
+
+
+def _call(reference: Any, attrs: Attrs, *arrays: Array) -> Any:
+    return reference(arrays, attrs)
+
+
+def _check_call(call: Operation, extern: Extern) -> None:
+    tensors, sizes = split_operands(call)
+    with registry.blame(extern.name, "call", Linker):
+        inputs, results = specs_of(tensors), specs_of(call.results)
+    if not (extern.returns or sizes) and any(None in spec.shape for spec in results):
+        raise LinkError(f"{extern.name}: needs an index operand for each `?` of its results")
+    extern.check_signature([spec.dtype for spec in (*inputs, *results)])
+
+
+def _replace(
+    op: Operation, name: str, results: Sequence[TensorSpec], analysis: SizeAnalysis
+) -> None:
+    """Passes the sizes of the results too, if they all follow from those of the operands."""
+    known = (e.sizes if isinstance(e, TensorSpec) else [e] for e in analysis.operands(op))
+    declared = (n for spec in specs_of(op.results) for n in spec.shape)
+    sizes = [
+        n for n, fixed in zip((n for e in results for n in e.sizes), declared) if fixed is None
+    ]
+    if not set(symbols_of(sizes)) <= set(symbols_of(n for each in known for n in each)):
+        sizes = []
+    rewriter = PatternRewriter(op)
+    with building(rewriter, op.location) as site:
+        call = outside_call(name, [*op.operands, *map(site.index, sizes)], op.result_types)
+        rewriter.replace(op, [], site.insert(call).results)
+
+
+def _generated(group: func.FuncOp, symbols: Mapping[str, Operation]) -> Extern | None:
+    """What the group's back end makes of it, unless that has no code generator."""
+    mark, symbol = group.attributes[BACKEND], group.sym_name.data
+    name = mark.data if isinstance(mark, StringAttr) else str(mark)
+    try:
+        codegen = find_backend(name).codegen
+        if codegen is None:
+            return None
+        main = group.clone()
+        main.sym_name, main.sym_visibility = StringAttr("main"), None
+        del main.attributes[BACKEND]
+        module = ModuleOp([main, *(each.clone() for each in referenced(group, symbols))])
+        with registry.blame(name, "code generator", codegen, wraps_errors=True):
+            function = codegen(module)
+        if not callable(function):
+            raise Error(f"{name}: its code generator must give a function, not {function!r:.80}")
+    except Error as error:
+        raise LinkError(f"@{symbol}: {error.message}", error.location) from error.__cause__
+    return Extern(f"@{symbol}", function, returns=True)
+
+
+def _results_of(
+    function: func.FuncOp, operands: Sequence[Known], symbols: Mapping[str, Operation]
+) -> list[TensorSpec]:
+    """The types of a call's results, in the caller's sizes where they follow from those."""
+    analysis = SizeAnalysis()
+    analysis.bind(function.args, operands)
+    *body, terminator = function.body.blocks[0].ops
+    for op in (each for each in body if isinstance(each, func.CallOp)):
+        callee = symbols.get(op.callee.root_reference.data)
+        if isinstance(callee, func.FuncOp) and COMPOSITE in callee.attributes:
+            analysis.bind(op.results, _results_of(callee, analysis.operands(op), {}))
+    return [analysis.spec(each) for each in terminator.operands]
+
+
+def _exposed(op: Operation, analysis: SizeAnalysis, chain: Sequence[str]) -> list[Operation]:
+    """Expands a user's op until its outside calls show. Gives the ops with only a reference."""
+    if not _has_users_rule(op) or not _reaches_outside(op, analysis, chain):
+        return []
+    with located(op):
+        rewriter = PatternRewriter(op)
+        simpler = expand_in_place(op, analysis, rewriter, BlockWriter(rewriter, op.location).check)
+    if simpler is None:
+        return [op]
+    inner = [each for outer in simpler for each in outer.walk()]
+    return [e for each in inner for e in _exposed(each, analysis, descend(chain, op.name))]
+
+
+def _has_users_rule(op: Operation) -> bool:
+    entry = registry.find(op.name)
+    return entry is not None and entry.level_of(registry.LEGALIZER) != registry.BUILT_IN_LEVEL
+
+
+def _reaches_outside(op: Operation, analysis: SizeAnalysis, chain: Sequence[str]) -> bool:
+    with suppress(Error):  # which the backend reports, if the op can be reached
+        operands = analysis.operands(op)
+        if (expansion := expand_op(op, operands)) is None:
+            return registry.lookup(op.name, registry.REFERENCE) is not None
+        inner, chain = SizeAnalysis(), descend(chain, op.name)
+        specs = [each for each in operands if isinstance(each, TensorSpec)]
+        inner.bind(expansion.block.args, [*specs, *expansion.sizes])
+        return any(
+            extern_name(each) or (_has_users_rule(each) and _reaches_outside(each, inner, chain))
+            for each in expansion.block.walk()
+        )
+    return False
