@@ -229,7 +229,7 @@ def test_a_rule_gets_padding_only_with_the_value_that_it_states(pads, shape):
         if layouts[0] not in (None, "ABCD", "ABCD4b"):
             return Answer()
         assert types[0].ndim in (4, 5)
-        return Answer(layouts, layouts, pad_values=pads)
+        return Answer(layouts, layouts, pad_values=pads, cost=X.nbytes * (layouts[0] == "ABCD"))
 
     def less_the_largest(bb, call):
         return call.args[0] - ops.max(call.args[0])
@@ -318,3 +318,35 @@ def test_the_drawing_is_coloured_by_layout_and_keeps_names_as_text():
     assert [layout for _, layout, _ in nodes] == ["NCHW", *["NHWC"] * 4, "NCHW", "NCHW"]
     assert len({(layout, colour) for _, layout, colour in nodes}) == len({n[2] for n in nodes}) == 2
     assert nodes[0][0] == r"argument 0 of @&quot;&lt;b&gt;\\N?"
+
+
+def refills(module):
+    return shapes(module, "relax.layout_refill")
+
+
+def test_refills_count_in_the_cost():
+    def rule(attrs, layouts):
+        return Answer(layouts, layouts, pad_values=[1])
+
+    op = register("my.exp", rule)
+    converted = checked(lambda x: conv(op(conv(x))), "layout=NCHW4c")
+    assert (shapes(converted, "my.exp"), refills(converted)) == ([X.shape], [])
+
+
+@pytest.mark.parametrize(("left", "count"), [(None, 1), ([1], 1), ([0], 0)])
+def test_a_rule_may_say_what_it_leaves_in_its_padding(left, count):
+    def rule(attrs, layouts):
+        blocked = "ABCD" if layouts[0] is None else "ABCD4b"
+        return Answer([blocked], [blocked], pad_values=[0], output_pad_values=left)
+
+    op = register("my.negative", rule, lambda bb, call: ops.abs(call.args[0]))
+    converted = convert(rx.trace(lambda x: conv(ops.nn.relu(op(x))), X), "layout=NCHW4c")
+    assert len(refills(converted)) == count
+
+
+def test_one_refill_serves_two_users_of_an_elementwise_op():
+    def network(x):
+        y = conv(x)
+        return conv(ops.nn.relu(y)) + conv(ops.abs(y))
+
+    assert len(refills(checked(network, "layout=NCHW4c"))) == 1

@@ -90,16 +90,12 @@ BODY = CONV.replace("%a", "%x")
 SPLIT = {
     "func.call": f"""%y = func.call @g(%x, %w, %n, %c) : ({T}, tensor<4x4x1x1xf32>, index, i1)
         -> {T} return %y : {T} }} func.func @g{HEAD} {{ %y = {BODY}""",
-    "scf.for": f"""%y = scf.for %i = %n to %n step %n iter_args(%a = %x) -> ({T}) {{
-        %b = {CONV} scf.yield %b : {T} }}""",
-    "scf.if": f"""%y = scf.if %c -> ({T}) {{ %b = {BODY} scf.yield %b : {T} }}
-        else {{ scf.yield %x : {T} }}""",
     "cf.br": f"%b = {BODY} cf.br ^next(%b : {T}) ^next(%a: {T}): %y = {CONV}",
 }
 
 
 @pytest.mark.parametrize("name", SPLIT)
-def test_a_plan_that_stops_at_calls_or_control_flow_is_not_called_optimal(name, capsys):
+def test_a_plan_that_stops_at_a_public_function_or_a_jump_is_not_called_optimal(name, capsys):
     module = parse(f"func.func @main{HEAD} {{ {SPLIT[name]} return %y : {T} }}")
     assert not convert_layout(module.clone(), "NHWC").is_optimal
     apply(module, "relax-convert-layout{layout=NHWC explain=true}")

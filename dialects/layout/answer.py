@@ -18,3 +18,5 @@ class InferCorrectLayoutOutput:
     """The price of running this way, in bytes moved."""
     pad_values: Sequence[float | None] | None = None
     """What the padding of each input must hold. Without them, the op is never given padding."""
+    output_pad_values: Sequence[float | None] | None = None
+    """What the op leaves in the padding of each result, where that is known."""

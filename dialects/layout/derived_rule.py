@@ -281,7 +281,8 @@ class BoundRule:
             raise Declined(error.message.removeprefix(f"{self.rule.name}: ")) from None
         if results != types[count:]:
             raise Declined(f"it would give {results[0]} in place of {types[count]}")
-        return InferCorrectLayoutOutput(maps[:count], maps[count:], attrs, pad_values=[pad] * count)
+        left = [0 if storage.PROPERTY in attrs else None] * len(results)
+        return InferCorrectLayoutOutput(maps[:count], maps[count:], attrs, 0, [pad] * count, left)
 
 
 def _is_block(slot: _Slot) -> bool:

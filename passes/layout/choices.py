@@ -15,7 +15,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.irdl import IRDLOperation
 
 from ...dialects.core.errors import Error, located
-from ...dialects.core.types import TensorSpec
+from ...dialects.core.types import TensorSpec, kind
 from ...dialects.indexing import IndexMap, Layout
 from ...dialects.indexing.placement import Fill, Placement
 from ...dialects.layout.answer import InferCorrectLayoutOutput
@@ -42,14 +42,25 @@ class LayoutChoice:
     """Each port's layout in the op's own names, where it has a name."""
     attrs: Attrs = field(default_factory=Attrs, compare=False)
     """The op's attributes under this choice."""
+    output_pads: tuple[Fill | None, ...] = ()
+    """What the op leaves in the padding of each result."""
 
     @cached_property
     def _hash(self) -> int:
         """Cached, since the planner looks a choice up once for each of its ports."""
-        return hash((self.placements, self.changes, self.pads, self.cost))
+        return hash((self.placements, self.changes, self.pads, self.cost, self.output_pads))
 
     def __hash__(self) -> int:
         return self._hash
+
+    def pad(self, port: int) -> Fill | None:
+        """What the padding of an operand must hold."""
+        return self.pads[port] if port < len(self.pads) else None
+
+    def fill(self, port: int) -> Fill | None:
+        """What the padding of a result is known to hold."""
+        from_last = port - len(self.placements)
+        return self.output_pads[from_last] if -from_last <= len(self.output_pads) else None
 
     @property
     def is_stored(self) -> bool:
@@ -97,8 +108,10 @@ class Rule:
             Placement.of(each.index_map, spec.shape) if each else Placement.identity(spec.shape)
             for each, spec in zip(stored, self.types)
         )
+        results = list(zip(self.types, placements))[self.inputs :]
+        zeros = _fills("output_pad_values", [0] * len(results), results)
         self.written = LayoutChoice(
-            placements, (), (None,) * self.inputs, 0, self._name_all(placements), attrs
+            placements, (), (None,) * self.inputs, 0, self._name_all(placements), attrs, zeros
         )
 
     @staticmethod
@@ -200,7 +213,11 @@ class Rule:
         with registry.blame(self.name, "layout rule", self.function):
             given = [*answer.input_layouts, *answer.output_layouts]
             placements = tuple(self._place(port, each) for port, each in enumerate(given))
-            pads = self._pads(answer.pad_values, placements)
+            if answer.pad_values is None and any(each.pads for each in placements[: self.inputs]):
+                raise Declined("it would be given padding, and its rule states no pad_values")
+            ports = list(zip(self.types, placements))
+            pads = _fills("pad_values", answer.pad_values, ports[: self.inputs])
+            left = _fills("output_pad_values", answer.output_pad_values, ports[self.inputs :])
             cost: Any = answer.cost
             if not isinstance(cost, Real) or not -math.inf < float(cost) < math.inf:
                 raise Error(f"its layout rule must give a finite cost, not {cost!r}")
@@ -212,7 +229,7 @@ class Rule:
         if self.bound and storage.PROPERTY not in attrs:
             named = written_layouts(self.bound.axes, attrs)
             layouts = tuple(named.get(port, layout) for port, layout in enumerate(layouts))
-        return LayoutChoice(placements, changes, pads, float(cost), layouts, attrs)
+        return LayoutChoice(placements, changes, pads, float(cost), layouts, attrs, left)
 
     def _place(self, port: int, layout: Layout | IndexMap | str | None) -> Placement:
         assert self.names is not None
@@ -228,22 +245,6 @@ class Rule:
         if (placement := Placement.of(index_map, shape)).open_axes is None:
             raise Declined("an axis of open size cannot be blocked")
         return placement
-
-    def _pads(
-        self, values: Sequence[float | None] | None, placements: Sequence[Placement]
-    ) -> tuple[Fill | None, ...]:
-        if values is None:
-            if any(each.pads for each in placements[: self.inputs]):
-                raise Declined("it would be given padding, and its rule states no pad_values")
-            return (None,) * self.inputs
-        if len(values) != self.inputs:
-            raise Error(
-                f"its layout rule gives {len(values)} pad_values for {self.inputs} operands"
-            )
-        return tuple(
-            fill_of(value, spec.dtype) if value is not None and placement.pads else None
-            for value, spec, placement in zip(values, self.types, placements)
-        )
 
     def _changes(self, attrs: Attrs) -> tuple[tuple[str, Attribute | None], ...]:
         """The properties that change. All others keep their exact attributes."""
@@ -272,6 +273,20 @@ class Rule:
         if self.names is None:
             return (None,) * len(placements)
         return tuple(name.after(each.index_map) for name, each in zip(self.names, placements))
+
+
+def _fills(
+    name: str, values: Sequence[float | None] | None, ports: Sequence[tuple[TensorSpec, Placement]]
+) -> tuple[Fill | None, ...]:
+    if values is not None and len(values) != len(ports):
+        tensors = "results" if name.startswith("output") else "operands"
+        raise Error(f"its layout rule gives {len(values)} {name} for {len(ports)} {tensors}")
+    return tuple(
+        fill_of(value, spec.dtype)
+        if value is not None and placement.pads and kind(spec.dtype) != "?"
+        else None
+        for value, (spec, placement) in zip(values or [None] * len(ports), ports)
+    )
 
 
 def _like(written: Layout, model: Layout) -> Layout:

@@ -1,16 +1,15 @@
-"""`relax-convert-layout`: plans the layouts of each block, and applies the plan."""
+"""`relax-convert-layout`: plans the layouts of a module, and applies the plan."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
@@ -20,13 +19,13 @@ from ...dialects.indexing import Layout
 from ...dialects.layout.derived_rule import DerivedRule
 from ...dialects.ops.layout import MovingOp
 from ...dialects.rules import registry
-from .choices import LayoutChoice, Rule, Rules, why_fixed
+from .choices import Rules, why_fixed
 from .explain import explain, traffic
-from .graph import LayoutGraph, splits_the_plan
+from .graph import LayoutGraph
+from .junctions import Junctions, host_ops
 from .patterns import CancelTransforms, ConvertOpLayout, Mover
-from .planning import Cost, LayoutPlan, plan
+from .planning import Cost, LayoutPlan, Surcharge, plan
 from .requests import Candidates, Requests
-from .signature import convert_signature, referenced_symbols
 
 
 class Outcome(NamedTuple):
@@ -37,68 +36,70 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class _Conversion:
-    requests: Requests
+class Conversion:
+    request_of: Callable[[Operation], tuple[Layout, ...]]
     convert_io: bool = False
     cost: Cost | None = None
+    surcharge: Surcharge | None = None
     warnings: list[str] = field(default_factory=list[str])
     doubts: list[str] = field(default_factory=list[str])
     """The reasons why the plan is not proven optimal."""
     unmet: dict[Operation, str] = field(default_factory=dict[Operation, str])
     """The ops that cannot run as their own rules require, each with the reason."""
     _rules: Rules = field(default_factory=Rules)
-    _options: dict[Rule, Candidates] = field(default_factory=dict[Rule, Candidates])
+    _options: dict[Hashable, Candidates] = field(default_factory=dict[Hashable, Candidates])
 
-    def run(self, module: ModuleOp) -> None:
-        """Plans every block before changing any, so a rule that raises leaves the module intact."""
+    def plan(self, module: ModuleOp) -> LayoutPlan:
+        """Changes no op, so a rule that raises leaves the module intact."""
         keep_constants_exact(module)
-        called = referenced_symbols(module) if self.convert_io else set[str]()
-        blocks = dict.fromkeys(op.parent for op in module.walk() if registry.find(op.name))
-        plans: list[tuple[Block, func.FuncOp | None, LayoutPlan]] = []
-        for block in filter(None, blocks):
-            function = self._changeable_function(block, called)
-            graph = LayoutGraph(block, self._options_with_warning, function is not None)
-            plans.append((block, function, plan(graph, self.cost)))
-            for node in graph.nodes:
-                if node.op and node.is_fixed:
-                    self._warn_of_unmet_rule(node.op)
-        if not all(chosen.is_optimal for _, _, chosen in plans):
+        junctions = Junctions(module, self.convert_io)
+        for function, reason in junctions.kept:
+            self._warn(function, f"@{function.sym_name.data} keeps its signature: {reason}")
+        graph = LayoutGraph(module, self._options_with_warning, junctions)
+        chosen = plan(graph, self.cost, self.surcharge)
+        for node in graph.nodes:
+            if node.op and node.is_fixed:
+                self._warn_of_unmet_rule(node.op)
+        if not chosen.is_optimal:
             self.doubts.append("the graph is too wide, or has too many layouts")
-        if plans and (names := sorted({op.name for op in module.walk() if splits_the_plan(op)})):
-            self.doubts.append(f"layouts are not planned across {', '.join(names)}")
+        if junctions.gaps and any(node.op for node in graph.nodes):
+            self.doubts.append(
+                f"layouts are not planned across {', '.join(sorted(junctions.gaps))}"
+            )
+        return chosen
 
-        mover, choices = Mover(), dict[Operation, LayoutChoice]()
+    def apply(self, module: ModuleOp, chosen: LayoutPlan) -> None:
+        mover, choices = Mover(), {node.op: c for node, c in chosen.choices.items() if node.op}
         convert, cancel = ConvertOpLayout(choices.get, self._rules, mover), CancelTransforms(mover)
-        for block, function, chosen in plans:
-            choices.update((node.op, each) for node, each in chosen.choices.items() if node.op)
-            for op in list(block.ops):
-                if op.parent:
-                    with located(op):
-                        convert.match_and_rewrite(op, PatternRewriter(op))
-            if function:
-                placements = {
-                    node.signature: choice.placements[0]
-                    for node, choice in chosen.choices.items()
-                    if node.signature is not None and not choice.placements[0].is_identity
-                }
-                convert_signature(function, placements, mover)
-        for op in [op for op in module.walk() if isinstance(op, MovingOp)]:
+        joined = [
+            (node.junction, choice.placements[0], choice.pad(0))
+            for node, choice in chosen.choices.items()
+            if node.junction and not choice.placements[0].is_identity
+        ]
+        for junction, placement, pad in joined:
+            junction.convert_sources(placement, pad, mover)
+        for op in choices:
+            with located(op):
+                convert.match_and_rewrite(op, PatternRewriter(op))
+        for junction, placement, pad in joined:
+            junction.convert_sinks(placement, pad, mover)
+        for op in [op for op in host_ops(module) if isinstance(op, MovingOp)]:
             if op.parent:
                 cancel.match_and_rewrite(op, PatternRewriter(op))
 
     def options_of(self, op: Operation) -> Candidates | None:
         if (rule := self._rules.of(op)) is None:
             return None
-        if rule not in self._options:
+        if (key := (rule, self.request_of(op))) not in self._options:
             with located(op):
-                self._options[rule] = Candidates(rule, self.requests.of(op))
-        return self._options[rule]
+                self._options[key] = Candidates(*key)
+        return self._options[key]
 
     def _options_with_warning(self, op: Operation) -> Candidates | None:
         options = self.options_of(op)
         if options and options.complaint:
             self._warn(op, f"{op.name} {options.complaint}")
-        elif not options and (request := self.requests.of(op)):
+        elif not options and (request := self.request_of(op)):
             self._warn(
                 op, f"{op.name} cannot run in {','.join(map(str, request))}: {why_fixed(op)}"
             )
@@ -113,24 +114,13 @@ class _Conversion:
         if function is None or isinstance(function, DerivedRule):
             return
         options = self.options_of(op)
-        if options is None and not self.requests.of(op):
+        if options is None and not self.request_of(op):
             self.unmet[op] = f"cannot follow its layout rule: {why_fixed(op)}"
         elif options and options.rule.refusal not in (None, options.complaint):
             self.unmet[op] = options.rule.refusal or ""
         else:
             return
         self._warn(op, f"{op.name} {self.unmet[op]}")
-
-    def _changeable_function(self, block: Block, called: set[str]) -> func.FuncOp | None:
-        if not self.convert_io or not isinstance(function := block.parent_op(), func.FuncOp):
-            return None
-        name = function.sym_name.data
-        if name not in called and len(function.body.blocks) == 1:
-            return function
-        if block is function.body.first_block:
-            reason = "it is called" if name in called else "it has several blocks"
-            self._warn(function, f"@{name} keeps its signature: {reason}")
-        return None
 
     def _warn(self, op: Operation, message: str) -> None:
         where = describe_location(op.location)
@@ -148,9 +138,8 @@ def convert_layout(
     cost: Cost | None = None,
 ) -> Outcome:
     """Runs the pass and returns its warnings. `cost(op, choice)` adds to each choice's price."""
-    requests = Requests.parse(layout, desired)
-    conversion = _Conversion(requests, convert_io, cost)
-    conversion.run(module)
+    conversion = Conversion(Requests.parse(layout, desired).of, convert_io, cost)
+    conversion.apply(module, conversion.plan(module))
     return Outcome(conversion.warnings, not conversion.doubts)
 
 
@@ -171,8 +160,8 @@ class ConvertLayoutPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         before = traffic(op) if self.explain else []
-        conversion = _Conversion(Requests.parse(self.layout, self.desired), self.convert_io)
-        conversion.run(op)
+        conversion = Conversion(Requests.parse(self.layout, self.desired).of, self.convert_io)
+        conversion.apply(op, conversion.plan(op))
         lines = conversion.warnings
         if self.explain:
             lines = lines + explain(

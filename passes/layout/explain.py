@@ -17,7 +17,8 @@ from ...dialects.indexing import Layout
 from ...dialects.ops.layout import LayoutRefillOp, MovingOp
 from ..fold_constants import is_foldable
 from .choices import why_fixed
-from .graph import OPEN_SIZE, bytes_of
+from .graph import bytes_of
+from .junctions import OPEN_SIZE, Junctions, host_ops
 from .requests import Candidates
 
 OptionsOf = Callable[[Operation], Candidates | None]
@@ -43,7 +44,7 @@ def traffic(module: ModuleOp) -> list[Transform]:
     known = constants(module)
     return [
         Transform(op, bytes_of(TensorSpec.from_type(op.result.type).shape, op.result))
-        for op in module.walk()
+        for op in host_ops(module)
         if isinstance(op, MovingOp) and op.result not in known
     ]
 
@@ -77,6 +78,20 @@ def _total(transforms: Sequence[Transform]) -> str:
     return f"{sum(sizes)} bytes in {len(sizes)} transform{'s' * (len(sizes) != 1)}"
 
 
+class OpNames:
+    """Names each op for a report: `#2` is the second of its name."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._numbers: dict[Operation, int] = {}
+        counts: dict[str, int] = {}
+        for op in module.walk():
+            self._numbers[op] = counts[op.name] = counts.get(op.name, 0) + 1
+
+    def __call__(self, op: Operation) -> str:
+        where = describe_location(op.location)
+        return f"{op.name} #{self._numbers[op]}" + (f" ({where})" if where else "")
+
+
 class _Story:
     """Finds the ops that force a transform, skipping those that accept any layout."""
 
@@ -85,14 +100,7 @@ class _Story:
     ) -> None:
         self.options_of, self.unmet = options_of, unmet
         self.constants = constants(module)
-        self.numbers: dict[Operation, int] = {}
-        counts: dict[str, int] = {}
-        for op in module.walk():
-            self.numbers[op] = counts[op.name] = counts.get(op.name, 0) + 1
-
-    def name(self, op: Operation) -> str:
-        where = describe_location(op.location)
-        return f"{op.name} #{self.numbers[op]}" + (f" ({where})" if where else "")
+        self.name, self.junctions = OpNames(module), Junctions(module, convert_io=False)
 
     def source(self, transform: MovingOp) -> str:
         return self._nearest(transform, [transform.x], gives=True)
@@ -109,7 +117,8 @@ class _Story:
             if upward and isinstance(value, BlockArgument):
                 owner = value.block.parent_op()
                 of = f"@{owner.sym_name.data}" if isinstance(owner, func.FuncOp) else "a block"
-                return f"argument {value.index} of {of}, which keeps its layout"
+                keeps = "is cheapest in that" if value in self.junctions.of_source else "keeps its"
+                return f"argument {value.index} of {of}, which {keeps} layout"
             around = [value.owner] if upward else [use.operation for use in value.uses]
             for op in around:
                 if op in seen or not isinstance(op, Operation):
@@ -126,6 +135,10 @@ class _Story:
     def _insists(self, op: Operation) -> str | None:
         if isinstance(op, LayoutRefillOp):
             return None
+        if any((op, n) in self.junctions.of_sink for n in range(len(op.operands))) or any(
+            each in self.junctions.of_source for each in op.results
+        ):
+            return "which passes it on in the layout that is cheapest"
         if isinstance(op, func.ReturnOp):
             return "which keeps the layout of the function's result"
         if isinstance(op, MovingOp):

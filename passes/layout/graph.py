@@ -1,4 +1,4 @@
-"""The graph that the planner works on: a block's ops and tensors, without its layout changes.
+"""The graph that the planner works on: a module's ops and tensors, without its layout changes.
 
 A value that only rearranges another tensor becomes a *view* of it. The view's users then ask that
 tensor for their layouts, and the transform is rebuilt only if the plan needs it.
@@ -11,22 +11,18 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple, cast
 
-from xdsl.dialects import func
-from xdsl.dialects.builtin import FixedBitwidthType, ModuleOp, SymbolRefAttr, TensorType
+from xdsl.dialects.builtin import FixedBitwidthType, ModuleOp, TensorType
 from xdsl.dialects.tensor import DimOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import SymbolOpInterface
 
 from ...dialects.core.constant import constant_value
 from ...dialects.core.types import Shape, TensorSpec
-from ...dialects.indexing.placement import Move, Placement
+from ...dialects.indexing.placement import Fill, Move, Placement
 from ...dialects.ops.moves import is_plain_tensor, move_of
 from ..fold_constants import is_foldable
 from .choices import LayoutChoice
+from .junctions import OPEN_SIZE, Junction, Junctions, host_ops
 from .requests import Candidates
-
-OPEN_SIZE = 32
-"""The size assumed for a `?` when bytes are counted."""
 
 
 def bytes_of(shape: Shape, value: SSAValue) -> int:
@@ -43,6 +39,9 @@ class PlannedTensor:
     producer: Port | None = None
     """`None` for a constant op, which can be folded into any layout at no cost."""
     is_constant: bool = False
+    frequency: int = 1
+    """How often it is computed. Its transforms stand beside its definition, and run as often."""
+    is_nested: bool = False
     users: list[Port] = field(default_factory=list["Port"])
 
 
@@ -50,20 +49,18 @@ class PlannedTensor:
 class PlannedOp:
     """A node of the graph, with its layout choices.
 
-    A node without `options` has one fixed choice. The exception is an argument or a result of a
-    signature that may change, which accepts any layout.
+    A node without `options` has one fixed choice, unless it is a junction, which accepts any.
     """
 
     op: Operation | None = None
     options: Candidates | None = None
-    signature: SSAValue | int | None = None
-    """The function argument, or the number of the function result, that the node stands for."""
+    junction: Junction | None = None
     choices: list[LayoutChoice] = field(default_factory=list[LayoutChoice])
     ports: list[Port] = field(default_factory=list["Port"])
 
     @property
     def is_fixed(self) -> bool:
-        return self.options is None and self.signature is None
+        return self.options is None and self.junction is None
 
     @property
     def is_border(self) -> bool:
@@ -93,24 +90,27 @@ class Port:
         return form.key if form else (self.view, choice.placements[self.number])
 
 
+def junction_choice(junction: Junction, placement: Placement) -> LayoutChoice:
+    return LayoutChoice((placement,) * (len(junction.sinks) + len(junction.sources)))
+
+
 class LayoutGraph:
-    """The nodes of a block, in order."""
+    """The nodes of a module, in order."""
 
     def __init__(
-        self, block: Block, options_of: Callable[[Operation], Candidates | None], convert_io: bool
+        self,
+        module: ModuleOp,
+        options_of: Callable[[Operation], Candidates | None],
+        junctions: Junctions,
     ) -> None:
         self.nodes: list[PlannedOp] = []
         self.tensors: list[PlannedTensor] = []
         self._views: dict[SSAValue, TensorView] = {}
-        if convert_io:
-            for argument in filter(is_plain_tensor, block.args):
-                self._define(argument, self._plain_node(argument, signature=argument))
-        for op in block.ops:
-            if convert_io and isinstance(op, func.ReturnOp):
-                for number, value in enumerate(op.operands):
-                    if is_plain_tensor(value):
-                        self._use(self._plain_node(value, signature=number), self._view(value))
-            elif move := move_of(op):
+        self._junctions, self._joined = junctions, dict[Junction, PlannedOp]()
+        self._block: Block = module.body.block
+        for op in host_ops(module):
+            self._block = op.parent or self._block
+            if move := move_of(op):
                 self._views[op.results[0]] = self._moved(self._view(op.operands[0]), move)
             elif isinstance(op, DimOp) and _only_sizes_restores(op):
                 continue
@@ -138,21 +138,27 @@ class LayoutGraph:
             self._views[value] = self._moved(result, Move(placement))
 
     def _add_border(self, op: Operation) -> None:
-        """Adds an op that keeps the layouts of all its operands and results."""
+        """Adds an op that keeps the layouts of its operands and results, but for junctions."""
         if op.results and constant_value(op.results[0]) is not None:
             if is_plain_tensor(value := op.results[0]):
                 self._views[value] = TensorView(
                     PlannedTensor(value, is_constant=True), _identity(value)
                 )
             return
-        read = _plain(v for each in op.walk() for v in each.operands)
-        views = [self._view(value) for value in read if not op.is_ancestor(value.owner)]
+        kept: list[SSAValue] = []
+        for position, value in enumerate(op.operands):
+            if junction := self._junctions.of_sink.get((op, position)):
+                view = self._view(value)
+                self._use(self._node_of(junction), view)
+            else:
+                kept.append(value)
+        views = [self._view(value) for value in _plain(kept)]
         for view in views:
             self._use(self._fixed_node(Placement.identity(view.placement.extents)), view)
         is_constant = len(views) == len(set(op.operands)) and is_foldable(op)
         is_constant = is_constant and all(view.tensor.is_constant for view in views)
         for value in _plain(op.results):
-            self._define(value, self._plain_node(value), is_constant)
+            self._define(value, is_constant)
 
     def _moved(self, view: TensorView, move: Move) -> TensorView:
         placement = move.placement
@@ -164,31 +170,46 @@ class LayoutGraph:
         # A move that pads has no inverse, so it cannot be a view. It becomes a fixed node that
         # requires a padded operand, or produces a padded result.
         plain = Placement.identity(placement.extents)
-        node = self._fixed_node(*((plain, placement) if move.restores else (placement, plain)))
+        ports = (plain, placement) if move.restores else (placement, plain)
+        node = self._fixed_node(*ports, pad=move.pad if placement.pads else None)
         self._use(node, view)
         return self._produce(node, view.tensor.value, move.result_shape, view.tensor.is_constant)
 
     def _view(self, value: SSAValue) -> TensorView:
-        if value not in self._views:  # It comes from outside the block.
-            self._define(value, self._plain_node(value), constant_value(value) is not None)
+        if value not in self._views:
+            self._define(value)
         return self._views[value]
 
-    def _fixed_node(self, *placements: Placement) -> PlannedOp:
-        self.nodes.append(PlannedOp(choices=[LayoutChoice(placements)]))
+    def _fixed_node(self, *placements: Placement, pad: Fill | None = None) -> PlannedOp:
+        self.nodes.append(PlannedOp(choices=[LayoutChoice(placements, pads=(pad,))]))
         return self.nodes[-1]
 
-    def _plain_node(self, value: SSAValue, signature: SSAValue | int | None = None) -> PlannedOp:
-        node = self._fixed_node(_identity(value))
-        node.signature = signature
-        return node
+    def _node_of(self, junction: Junction) -> PlannedOp:
+        if junction not in self._joined:
+            as_written = junction_choice(junction, _identity(junction.value))
+            self._joined[junction] = PlannedOp(junction=junction, choices=[as_written])
+            self.nodes.append(self._joined[junction])
+        return self._joined[junction]
 
-    def _define(self, value: SSAValue, node: PlannedOp, is_constant: bool = False) -> None:
-        self._views[value] = self._produce(node, value, _identity(value).shape, is_constant)
+    def _define(self, value: SSAValue, is_constant: bool = False) -> None:
+        """Adds a block's argument, or the result of an op that has no choices."""
+        junction, placement = self._junctions.of_source.get(value), _identity(value)
+        node = self._node_of(junction) if junction else self._fixed_node(placement)
+        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        self._views[value] = self._produce(node, value, placement.shape, is_constant, block)
 
     def _produce(
-        self, node: PlannedOp, value: SSAValue, shape: Shape, is_constant: bool
+        self,
+        node: PlannedOp,
+        value: SSAValue,
+        shape: Shape,
+        is_constant: bool,
+        block: Block | None = None,
     ) -> TensorView:
-        tensor = PlannedTensor(value, is_constant=is_constant)
+        block, junctions = block or self._block, self._junctions
+        tensor = PlannedTensor(
+            value, None, is_constant, junctions.frequency(block), junctions.is_nested(block)
+        )
         tensor.producer = Port(node, len(node.ports), tensor, Placement.identity(shape))
         node.ports.append(tensor.producer)
         self.tensors.append(tensor)
@@ -197,18 +218,6 @@ class LayoutGraph:
     def _use(self, node: PlannedOp, view: TensorView) -> None:
         node.ports.append(Port(node, len(node.ports), *view))
         view.tensor.users.append(node.ports[-1])
-
-
-def splits_the_plan(op: Operation) -> bool:
-    """Whether tensors cross `op` between blocks, each of which is planned by itself."""
-    if op.successors:
-        return True
-    if op.has_trait(SymbolOpInterface) or isinstance(op, ModuleOp):
-        return False
-    if any(isinstance(each, SymbolRefAttr) for each in op.properties.values()):  # a call
-        return any(map(is_plain_tensor, (*op.operands, *op.results)))
-    nested = (each for region in op.regions for each in region.walk())
-    return any(is_plain_tensor(value) for each in nested for value in each.operands)
 
 
 def _only_sizes_restores(op: DimOp) -> bool:

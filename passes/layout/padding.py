@@ -6,7 +6,7 @@ positions where some conditions hold, over axes counted from the last as broadca
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ...dialects.core.affine import Affine
 from ...dialects.core.constant import constant_value
 from ...dialects.core.dense import to_array
-from ...dialects.core.types import TensorSpec, is_runnable
+from ...dialects.core.types import TensorSpec, is_runnable, kind
 from ...dialects.indexing.placement import Fill, Placement
 from ...dialects.indexing.search import substitute
 from ...dialects.ops.broadcasting import ElementwiseOp
@@ -56,6 +56,10 @@ class PaddingAnalysis:
         fact = self._facts[value]
         return fact.fill if fact and fact.region in (_EVERYWHERE, _region(placement)) else None
 
+    def assume(self, value: SSAValue, placement: Placement, fill: Fill) -> None:
+        """Takes the word of an op's layout rule for what it leaves in its padding."""
+        self._facts[value] = _Fact(_region(placement), fill)
+
     def _derive(self, value: SSAValue) -> _Fact | None:
         if not isinstance(value, OpResult) or not is_plain_tensor(value):
             return None
@@ -64,29 +68,50 @@ class PaddingAnalysis:
             return move.pad and _Fact(_region(move.placement), move.pad)
         if not is_runnable(spec.dtype):
             return None
-        if (dense := constant_value(value)) is not None:
-            return _Fact(_EVERYWHERE, Fill(to_array(dense).item())) if spec.size == 1 else None
+        if constant_value(value) is not None:
+            return _of_constant(value)
         if storage.PROPERTY in op.properties and registry.find(op.name):
             stored = storage.decode(attrs_of(op).layouts)[value.index - len(op.results)]
             placement = stored and Placement.of(stored.index_map, stored.shape)
             return placement and _Fact(_region(placement), fill_of(0, spec.dtype))
-        return self._compute(op) if _is_elementwise(op) else None
+        if not _is_elementwise(op):
+            return None
+        return _compute(op, [self._facts[each] for each in op.operands])
 
-    def _compute(self, op: Operation) -> _Fact | None:
-        facts = [fact for each in op.operands if (fact := self._facts[each])]
-        regions = {fact.region for fact in facts} - {_EVERYWHERE}
-        specs = specs_of(op.operands)
-        if len(facts) < len(specs) or len(regions) > 1:
-            return None
-        if not all(is_runnable(spec.dtype) for spec in specs):
-            return None
-        scalars = [np.array(fact.fill.value, spec.dtype) for fact, spec in zip(facts, specs)]
-        if not all(np.isfinite(scalar) for scalar in scalars):
-            return None
-        (result,) = evaluate(op, scalars)
-        if result.dtype.kind == "f" and abs(result) not in _EXACT:
-            return None
-        return _Fact(next(iter(regions), _EVERYWHERE), Fill(result.item()))
+
+def fill_from_zeros(op: Operation, placements: Sequence[Placement]) -> Fill | None:
+    """What an elementwise op leaves in its padding, if that of its operands holds zeros."""
+    if not placements[-1].pads or not _is_elementwise(op):
+        return None
+    facts = [
+        _Fact(_region(each), fill_of(0, spec.dtype)) if each.pads else _of_constant(value)
+        for value, spec, each in zip(op.operands, specs_of(op.operands), placements)
+    ]
+    fact = _compute(op, facts)
+    return fact.fill if fact and fact.region == _region(placements[-1]) else None
+
+
+def _of_constant(value: SSAValue) -> _Fact | None:
+    dense, spec = constant_value(value), TensorSpec.from_type(value.type)
+    if dense is None or spec.size != 1 or not is_runnable(spec.dtype):
+        return None
+    return _Fact(_EVERYWHERE, Fill(to_array(dense).item()))
+
+
+def _compute(op: Operation, operands: Sequence[_Fact | None]) -> _Fact | None:
+    facts, specs = [each for each in operands if each], specs_of(op.operands)
+    regions = {fact.region for fact in facts} - {_EVERYWHERE}
+    if len(facts) < len(specs) or len(regions) > 1:
+        return None
+    if not all(is_runnable(spec.dtype) for spec in (*specs, *specs_of(op.results))):
+        return None
+    scalars = [np.array(fact.fill.value, spec.dtype) for fact, spec in zip(facts, specs)]
+    if not all(np.isfinite(scalar) for scalar in scalars):
+        return None
+    (result,) = evaluate(op, scalars)
+    if kind(result.dtype.name) == "f" and abs(result) not in _EXACT:
+        return None
+    return _Fact(next(iter(regions), _EVERYWHERE), Fill(result.item()))
 
 
 def _is_elementwise(op: Operation) -> bool:

@@ -103,18 +103,18 @@ def _reuse(
 
 def _hoist(op: Operation) -> None:
     """Moves an op to just after its operand's definition, so that it dominates any new user."""
-    if (point := _point_after(op.operands[0])).insert_before is not op:
+    if (point := point_after(op.operands[0])).insert_before is not op:
         op.detach()
         Builder(point).insert(op)
 
 
-def _point_after(value: SSAValue) -> InsertPoint:
+def point_after(value: SSAValue) -> InsertPoint:
     owner = value.owner
     return InsertPoint.after(owner) if isinstance(owner, Operation) else InsertPoint.at_start(owner)
 
 
 def _after(value: SSAValue, rewriter: PatternRewriter) -> Builder:
-    builder = Builder(_point_after(value))
+    builder = Builder(point_after(value))
     builder.extend_from_listener(rewriter)
     return builder
 
@@ -168,6 +168,8 @@ class ConvertOpLayout(RewritePattern):
             op.results, converted.results, written[count:], choice.placements[count:]
         ):
             value.name_hint = before.name_hint
+            if fill := choice.fill(count + value.index):
+                self.mover.padding.assume(value, new, fill)
             plain = restore(value, new, _after(value, rewriter), location)
             zero = fill_of(0, rule.types[count + value.index].dtype) if old.pads else None
             results.append(self.mover.move(plain, Move(old, pad=zero), rewriter, location))

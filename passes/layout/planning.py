@@ -5,27 +5,34 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import cast
 
 import numpy as np
 from xdsl.ir import Operation
 
 from ...dialects.core.errors import Error, located
 from ...dialects.core.limits import MAX_LAYOUT_CHOICES
-from ...dialects.indexing.placement import Placement
+from ...dialects.core.types import TensorSpec, kind
+from ...dialects.indexing.placement import Fill, Placement
+from ...dialects.ops.moves import fill_of
 from .choices import LayoutChoice
-from .graph import LayoutGraph, PlannedOp, PlannedTensor, Port, bytes_of
+from .graph import LayoutGraph, PlannedOp, PlannedTensor, Port, bytes_of, junction_choice
+from .padding import fill_from_zeros
 from .solver import Problem
 
 Cost = Callable[[Operation, LayoutChoice], float]
 """The price of running an op one way, in bytes moved. Infinity rules that way out."""
+Surcharge = Callable[[Operation, Operation], float]
+"""What it costs, besides the bytes, if a transform or a refill stands between two ops."""
 
 
 class _TieBreak:
     """Penalties that order plans of equal cost. The solver keeps them in a cost's imaginary part.
 
-    They favour fewer transforms, then transforms at the borders, then fewer changed ops.
+    They favour fewer transforms, then transforms outside calls, branches and loops and at the
+    borders, then fewer changed ops.
     """
 
     CHANGED_OP = 1j
@@ -33,6 +40,7 @@ class _TieBreak:
     STORED_LAYOUTS = 48 * TRANSFORM_OF_CONSTANT
     TRANSFORM_AT_BORDER = 64 * TRANSFORM_OF_CONSTANT
     TRANSFORM_INSIDE = 96 * TRANSFORM_OF_CONSTANT
+    TRANSFORM_IN_NESTED_BLOCK = 100 * TRANSFORM_OF_CONSTANT
 
 
 _SMALL_TABLE = 256
@@ -44,10 +52,22 @@ class LayoutPlan:
     choices: dict[PlannedOp, LayoutChoice]
     is_optimal: bool
 
+    def separated(self) -> Iterator[tuple[Operation, Operation]]:
+        """The producers and users between which a transform or a refill will stand."""
+        for node, choice in self.choices.items():
+            for port in node.ports:
+                if (source := port.tensor.producer) is None or source is port or not node.op:
+                    continue
+                if source.node.op and _differs(source, self.choices[source.node], port, choice):
+                    yield source.node.op, node.op
 
-def plan(graph: LayoutGraph, cost: Cost | None = None) -> LayoutPlan:
+
+def plan(
+    graph: LayoutGraph, cost: Cost | None = None, surcharge: Surcharge | None = None
+) -> LayoutPlan:
     is_complete = gather_choices(graph)
-    model = _Model(graph, cost)
+    _add_zero_padded_choices(graph)
+    model = _Model(graph, cost, surcharge)
     values, is_exact = model.problem.minimize(model.guesses())
     chosen = {node: node.choices[value] for node, value in zip(graph.nodes, values)}
     return LayoutPlan(chosen, is_complete and is_exact)
@@ -101,12 +121,34 @@ def gather_choices(graph: LayoutGraph) -> bool:
     return is_complete
 
 
+def _add_zero_padded_choices(graph: LayoutGraph) -> None:
+    """A junction or an elementwise op may ask for zero padding, to spare a later op its refill."""
+    needed: set[PlannedTensor] = set()
+    for node in graph.nodes:
+        if (junction := node.junction) and junction.sinks and junction.sources:
+            dtype = TensorSpec.from_type(junction.value.type).dtype
+            for choice in [c for c in node.choices if c.placements[0].pads and kind(dtype) != "?"]:
+                zeros = (fill_of(0, dtype),) * len(choice.placements)
+                node.choices.append(replace(choice, pads=zeros, output_pads=zeros))
+                needed.update(port.tensor for port in node.ports)
+    for node in reversed(graph.nodes):
+        if node.op and node.options and node.ports[-1].tensor in needed:
+            specs = node.options.rule.types
+            for choice in list(node.choices):
+                if fill := fill_from_zeros(node.op, choice.placements):
+                    inputs = zip(specs, choice.placements[:-1])
+                    pads = tuple(fill_of(0, t.dtype) if each.pads else None for t, each in inputs)
+                    node.choices.append(replace(choice, pads=pads, output_pads=(fill,)))
+        needed.update(p.tensor for p in node.ports if any(c.pad(p.number) for c in node.choices))
+
+
 def _offer(port: Port, form: Placement) -> Sequence[LayoutChoice]:
     node, back = port.node, port.view.inverse
     if node.is_fixed or back is None or (seen := back.then(form)) is None:
         return ()
-    if node.op is None or node.options is None:
-        return [LayoutChoice((seen,))] if seen.open_axes is not None else ()
+    if node.junction:
+        return [junction_choice(node.junction, seen)] if seen.open_axes is not None else ()
+    assert node.op and node.options
     with located(node.op):
         return node.options.offered(port.number, seen)
 
@@ -125,7 +167,7 @@ class _Traffic:
         self.given = [source.key(choice) for choice in source.node.choices]
         self.wanted: dict[PlannedOp, list[set[Hashable]]] = {}
         self.prices: dict[Hashable, list[complex]] = {}
-        """For each layout that may be wanted, its price under each choice of the producer."""
+        """For each layout or refill that may be wanted, its price under each producer's choice."""
         for port in sorted(tensor.users, key=lambda port: not port.node.is_border):
             choices = port.node.choices
             wanted = self.wanted.setdefault(port.node, [set() for _ in choices])
@@ -136,6 +178,25 @@ class _Traffic:
                         0 if key == given else _price(source, gives, port, choice)
                         for given, gives in zip(self.given, source.node.choices)
                     ]
+                if pad := choice.pad(port.number):
+                    keys.add((key, pad))
+                    self.prices[key, pad] = [
+                        _refill_price(source, gives, pad) if key == given else 0
+                        for given, gives in zip(self.given, source.node.choices)
+                    ]
+
+
+def _differs(source: Port, gives: LayoutChoice, user: Port, wants: LayoutChoice) -> bool:
+    has_other_padding = wants.pad(user.number) not in (None, gives.fill(source.number))
+    return has_other_padding or source.key(gives) != user.key(wants)
+
+
+def _refill_price(source: Port, gives: LayoutChoice, pad: Fill) -> complex:
+    """A transform writes its padding anyway, so only a tensor that stays in place pays this."""
+    tensor = source.tensor
+    if tensor.is_constant or gives.fill(source.number) == pad:
+        return 0
+    return tensor.frequency * bytes_of(gives.placements[source.number].extents, tensor.value)
 
 
 def _price(source: Port, gives: LayoutChoice, user: Port, wants: LayoutChoice) -> complex:
@@ -146,13 +207,16 @@ def _price(source: Port, gives: LayoutChoice, user: Port, wants: LayoutChoice) -
     if given.pads and wanted.pads:  # The old padding is dropped before the new is added.
         moved += bytes_of(given.shape, source.tensor.value)
     at_border = source.node.is_border or user.node.is_border
-    return moved + (_TieBreak.TRANSFORM_AT_BORDER if at_border else _TieBreak.TRANSFORM_INSIDE)
+    tie_break = _TieBreak.TRANSFORM_AT_BORDER if at_border else _TieBreak.TRANSFORM_INSIDE
+    if source.tensor.is_nested:
+        tie_break = _TieBreak.TRANSFORM_IN_NESTED_BLOCK
+    return source.tensor.frequency * (moved + tie_break)
 
 
 class _Model:
     """The plan as a `Problem`: a variable for each node, in order."""
 
-    def __init__(self, graph: LayoutGraph, cost: Cost | None) -> None:
+    def __init__(self, graph: LayoutGraph, cost: Cost | None, surcharge: Surcharge | None) -> None:
         self.problem = Problem()
         self.variables = {n: self.problem.add_variable(len(n.choices)) for n in graph.nodes}
         self.own = {node: _own_costs(node, cost) for node in graph.nodes}
@@ -167,6 +231,18 @@ class _Model:
                 self._add_table(traffic, nodes)
             else:
                 self._add_switches(traffic)
+        for tensor in graph.tensors if surcharge else ():
+            for user in tensor.users:
+                self._add_surcharge(cast(Port, tensor.producer), user, cast(Surcharge, surcharge))
+
+    def _add_surcharge(self, source: Port, user: Port, surcharge: Surcharge) -> None:
+        first, second = source.node, user.node
+        if first.op and second.op and (price := surcharge(first.op, second.op)):
+            table = [
+                [price * _differs(source, gives, user, wants) for wants in second.choices]
+                for gives in first.choices
+            ]
+            self.problem.add_costs([self.variables[first], self.variables[second]], table)
 
     def _add_table(self, traffic: _Traffic, nodes: Sequence[PlannedOp]) -> None:
         """Adds one cost table over a tensor's producer and users. Shared transforms count once."""
@@ -219,7 +295,7 @@ class _Model:
                 for i in range(len(node.choices))
             ]
             costs = [
-                own + sum(t.prices[key][chosen[t.producer]] for t, key in need - made)
+                own + sum(t.prices[key][chosen.get(t.producer, 0)] for t, key in need - made)
                 for own, need in zip(self.own[node], needs)
             ]
             chosen[node] = int(np.argmin(costs))
@@ -237,6 +313,6 @@ def _own_costs(node: PlannedOp, cost: Cost | None) -> list[complex]:
     return [
         price
         + _TieBreak.STORED_LAYOUTS * choice.is_stored
-        + _TieBreak.CHANGED_OP * (not _is_written(node, choice))
+        + _TieBreak.CHANGED_OP * ((not _is_written(node, choice)) + any(choice.pads))
         for price, choice in zip(prices, node.choices)
     ]

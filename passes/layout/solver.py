@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import inf, prod
+from string import ascii_letters
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -46,11 +47,13 @@ class Problem:
         return len(self.sizes) - 1
 
     def add_costs(self, scope: Sequence[int], costs: ArrayLike) -> None:
-        """Adds a table with one axis for each of the distinct variables in `scope`."""
-        order = sorted(range(len(scope)), key=scope.__getitem__)
-        free = tuple(scope[axis] for axis in order if self.sizes[scope[axis]] > 1)
-        if free:
-            table = np.asarray(costs, np.complex128).transpose(order)
+        """Adds a table with one axis for each entry of `scope`, in which a variable may repeat."""
+        order = sorted(set(scope))
+        if free := tuple(each for each in order if self.sizes[each] > 1):
+            axes = "".join(ascii_letters[order.index(each)] for each in scope)
+            table: Costs = np.einsum(
+                f"{axes}->{ascii_letters[: len(order)]}", np.asarray(costs, np.complex128)
+            )
             self._tables.append(_CostTable(free, table.reshape([self.sizes[v] for v in free])))
 
     def rank(self, values: Sequence[int]) -> tuple[float, float]:

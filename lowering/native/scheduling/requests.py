@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import IntAttr, StringAttr
 from xdsl.ir import Operation
 
 from ....dialects.core.errors import Error, located
+from ....passes.fusion_groups import SCHEDULE, is_fused
 from ..planning.cpu import Cpu
 from ..planning.nest import count
 from .notation import format_extent, format_lengths, format_schedule, parse_schedule
 from .plan import Kernel
 from .schedule import steps_per_element
 
-_SCHEDULE = "relax.schedule"
 _NUMBER = "relax.schedule_number"
 
 
@@ -28,11 +28,11 @@ class ScheduleRequests:
         self._requests: list[tuple[Operation, str]] = []
         for op in module.walk():
             op.attributes.pop(_NUMBER, None)
-            if (text := op.attributes.get(_SCHEDULE)) is None:
+            if is_fused(op) or (text := op.attributes.get(SCHEDULE)) is None:
                 continue
             if not isinstance(text, StringAttr):
                 with located(op):
-                    raise Error(f"{op.name}: {_SCHEDULE} must be a string, but is {text}")
+                    raise Error(f"{op.name}: {SCHEDULE} must be a string, but is {text}")
             op.attributes[_NUMBER] = IntAttr(len(self._requests))
             self._requests.append((op, text.data))
 
@@ -44,7 +44,7 @@ class ScheduleRequests:
                 candidates[op.attributes.get(_NUMBER)].append(kernel)
         changed: dict[Kernel, Kernel] = {}
         for number, (op, text) in enumerate(self._requests):
-            refusal = f'{op.name}: cannot follow {_SCHEDULE} = "{text}"'
+            refusal = f'{op.name}: cannot follow {SCHEDULE} = "{text}"'
             with located(op):
                 if not (own := candidates[IntAttr(number)]):
                     raise Error(f"{refusal}: the op is optimised away, and is in no kernel")
