@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import dialects, frontend, lowering, ops, passes, registry, te
+    from . import dialects, dpl, frontend, lowering, ops, passes, registry, te, topi
     from .dialects.core.errors import Error
     from .dialects.core.sizes import Dim
     from .dialects.core.types import TensorSpec
@@ -29,6 +29,7 @@ __all__ = [
     "compile",
     "define_op",
     "dialects",
+    "dpl",
     "from_onnx",
     "frontend",
     "lowering",
@@ -37,6 +38,7 @@ __all__ = [
     "register_implementations",
     "registry",
     "te",
+    "topi",
     "trace",
 ]
 

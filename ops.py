@@ -1,20 +1,35 @@
-"""The builders of all ops, for use inside `trace` and legalizers. See docs/ops.md."""
+"""The builders of all ops, for use inside `trace`, legalizers and formulas. See docs/ops.md."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .dialects.ops import *
 else:
+    import functools
     import sys
     from types import FunctionType, ModuleType
 
     from .dialects import ops as _families
+    from .dialects.rules.builder import is_for_formula
+
+    def _also_on_tensors(builder, module):
+        @functools.wraps(builder)
+        def build(*args, **kwargs):
+            if not is_for_formula([*args, *kwargs.values()]):
+                return builder(*args, **kwargs)
+            from .lowering.upstream.in_formulas import call_on_tensors  # which is slow to load
+
+            return call_on_tensors(builder, args, kwargs)
+
+        build.__module__ = module
+        return build
 
     def _publish(source, name, **namespaces):
         """Makes `name` a module of the builders in `source`, without its classes and helpers."""
         found = vars(source)
         listed = found.get("__all__", found)
-        public = {n: found[n] for n in listed if isinstance(found[n], FunctionType)} | namespaces
+        builders = (n for n in listed if isinstance(found[n], FunctionType))
+        public = {n: _also_on_tensors(found[n], name) for n in builders} | namespaces
         module = sys.modules.setdefault(name, ModuleType(name, source.__doc__))
         vars(module).update(public, __all__=sorted(public), __dir__=lambda: public)
         return module

@@ -14,6 +14,7 @@ from .dialects.rules.registry import (
     scope,
 )
 from .dialects.rules.user_ops import attach, register
+from .passes.partition.backends import register_backend
 
 __all__ = [
     "InferCorrectLayoutOutput",
@@ -22,6 +23,7 @@ __all__ = [
     "attach",
     "get",
     "register",
+    "register_backend",
     "register_infer_correct_layout",
     "register_legalize",
     "register_op_attr",

@@ -7,14 +7,25 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
+from .core.affine import Affine
 from .core.errors import Error
+from .core.sizes import (
+    Origin,
+    Size,
+    SizeLike,
+    affine_of,
+    is_unknown,
+    size_of,
+    substitute,
+    symbols_of,
+)
 from .core.types import TensorSpec
 from .layout.axes import Axes
 from .layout.derived_rule import DerivedRule
 from .layout.formula_axes import axes_of, pattern_of
 from .rules import registry, storage
 from .rules.attributes import Attrs
-from .rules.builder import call
+from .rules.builder import call, in_formula, is_for_formula
 from .rules.expand import OpCall
 from .rules.formula import BlockBuilder, checked_outputs
 from .rules.user_ops import register
@@ -39,6 +50,8 @@ def define_op(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         @functools.wraps(formula)
         def build(*args: Any, **kwargs: Any) -> Any:
             bound = op.bind(args, kwargs)
+            if is_for_formula(bound.args):
+                return formula(*bound.args, **bound.kwargs)
             return call(name, *bound.args, **bound.kwargs)
 
         return build
@@ -94,14 +107,14 @@ class _DefinedOp:
 
     def apply(self, tensors: Sequence[Tensor], attrs: Attrs) -> Any:
         bound = self.bind(tensors, attrs)
-        with registry.blame(self.name, "formula", self.formula):
+        with registry.blame(self.name, "formula", self.formula), in_formula():
             return self.formula(*bound.args, **bound.kwargs)
 
     def trace(
         self, types: Sequence[TensorSpec], attrs: Attrs
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         """The formula's inputs and outputs for these types."""
-        inputs = [placeholder(spec) for spec in types]
+        inputs = [placeholder(TensorSpec(map(_named, t.sizes), t.dtype)) for t in types]
         return inputs, checked_outputs(self.apply(inputs, attrs), inputs)
 
     def infer(self, types: Sequence[TensorSpec], attrs: Attrs) -> list[TensorSpec]:
@@ -113,7 +126,7 @@ class _DefinedOp:
                 for a, b in zip(narrow, wide)
             ]
         outputs = self.trace(types, attrs)[1]
-        specs = [output.spec for output in keep_in_bounds(outputs)]
+        specs = [TensorSpec(map(_unnamed, t.spec.sizes), t.dtype) for t in keep_in_bounds(outputs)]
         self.note_pattern(pattern_of(outputs))
         return specs
 
@@ -131,6 +144,19 @@ class _DefinedOp:
 
     def match_axes(self, types: Sequence[TensorSpec], attrs: Attrs) -> Axes:
         return axes_of(*self.trace(_for_bfloat16(types, "float16"), attrs))
+
+
+def _named(size: SizeLike) -> SizeLike:
+    """Gives a size that is unknown an origin, as the ops that a formula calls need."""
+    if not is_unknown(size):
+        return size
+    affine = affine_of(size)
+    return size_of(Affine.symbol(Origin(size, None, "?"), int(affine.low), int(affine.high)))
+
+
+def _unnamed(size: SizeLike) -> SizeLike:
+    keys = (each.key for each in symbols_of([size]) if isinstance(each.key, Origin))
+    return substitute(size, {key: key.value for key in keys if isinstance(key.value, Size)})
 
 
 def _for_bfloat16(types: Sequence[TensorSpec], dtype: str) -> list[TensorSpec]:

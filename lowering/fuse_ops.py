@@ -10,19 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
-from xdsl.traits import SymbolTable, is_side_effect_free
 
 from ..dialects.core.constant import ConstantOp
 from ..dialects.core.dense import keep_constants_exact
 from ..dialects.core.errors import Error
 from ..dialects.rules import registry
 from ..dialects.te.tensor import schedule
-from ..passes.fusion_groups import FUSED, is_fused
-from ..passes.outline import Outliner
+from ..passes.fusion_groups import FUSED
+from ..passes.outline import Outliner, has_effects, host_blocks
 from .stages.fusion import choose_kernels, is_view
 from .stages.graph import may_fuse
 from .upstream.reader import UpstreamGraph
@@ -41,30 +39,18 @@ class FusePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         keep_constants_exact(op)
         for module in [each for each in op.walk() if isinstance(each, ModuleOp)]:
-            outliner = Outliner(module.body.block)
-            functions = [each for each in module.ops if isinstance(each, func.FuncOp)]
-            blocks = [block for each in functions if not is_fused(each) for block in _blocks(each)]
-            for run in [run for block in blocks for run in _runs(block)]:
+            outliner = Outliner(module)
+            for run in [run for block in host_blocks(module) for run in _runs(block)]:
                 for group in _groups(run):
                     results = [each for each in group[-1].results if each.first_use]
                     outliner.outline(group, results, _name(group), {FUSED: UnitAttr()})
-
-
-def _blocks(parent: Operation) -> Iterator[Block]:
-    """The blocks under an op, as far as a call in them can name the module's functions."""
-    for block in (block for region in parent.regions for block in region.blocks):
-        yield block
-        for op in block.ops:
-            if not op.has_trait(SymbolTable, value_if_unregistered=False):
-                yield from _blocks(op)
 
 
 def _runs(block: Block) -> Iterator[list[Operation]]:
     """The ops to outline, cut at each side effect so that no op moves past one."""
     run: list[Operation] = []
     for op in block.ops:
-        is_stateful = any(registry.lookup(each.name, registry.STATEFUL) for each in op.walk())
-        if is_stateful or not is_side_effect_free(op):
+        if has_effects(op):
             yield run
             run = []
         elif registry.lookup(op.name, registry.LEGALIZER) and not isinstance(op, ConstantOp):

@@ -8,6 +8,7 @@ from .layout import (
     LayoutChoice,
     convert_layout,
 )
+from .partition import PartitionPass
 
 __all__ = [
     "CancelTransforms",
@@ -16,5 +17,6 @@ __all__ = [
     "FoldConstantOp",
     "FoldConstantsPass",
     "LayoutChoice",
+    "PartitionPass",
     "convert_layout",
 ]

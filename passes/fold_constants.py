@@ -30,6 +30,7 @@ from ..dialects.rules import registry
 from ..dialects.rules.attributes import Attrs
 from ..dialects.rules.evaluate import evaluate, evaluate_call
 from ..dialects.rules.expand import NoLegalizerError
+from ..dialects.rules.externs import is_offloaded
 from ..dialects.rules.inference import attrs_of, infer, specs_of
 
 _LAYOUT_CHANGES = (
@@ -50,7 +51,7 @@ class FoldConstantOp(RewritePattern):
     """
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not is_foldable(op):
+        if not is_foldable(op) or is_offloaded(op):
             return
         sources = [_before_casts(operand) for operand in op.operands]
         operands = [dense for each in sources if (dense := constant_value(each)) is not None]

@@ -1,21 +1,44 @@
 """Outlining: moves a group of ops into a private function, and calls that in their place."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import SymbolTable, is_side_effect_free
+
+from ..dialects.rules import registry
+from ..dialects.rules.externs import is_offloaded, symbols_in
+from .fusion_groups import is_fused
+
+
+def host_blocks(module: ModuleOp) -> Iterator[Block]:
+    """The blocks that are in no outlined function, and in which a call can name the module's."""
+
+    def blocks(parent: Operation) -> Iterator[Block]:
+        for block in (block for region in parent.regions for block in region.blocks):
+            yield block
+            for op in block.ops:
+                if op.regions and not op.has_trait(SymbolTable, value_if_unregistered=False):
+                    yield from blocks(op)
+
+    for function in module.ops:
+        if isinstance(function, func.FuncOp) and not (is_offloaded(function) or is_fused(function)):
+            yield from blocks(function)
+
+
+def has_effects(op: Operation) -> bool:
+    is_stateful = any(registry.lookup(each.name, registry.STATEFUL) for each in op.walk())
+    return is_stateful or not is_side_effect_free(op)
 
 
 class Outliner:
     """Adds functions to the body of one module, under names that are not taken."""
 
-    def __init__(self, symbols: Block) -> None:
-        names = (op.get_attr_or_prop("sym_name") for op in symbols.ops)
-        self._symbols = symbols
-        self._taken = {each.data for each in names if isinstance(each, StringAttr)}
+    def __init__(self, module: ModuleOp) -> None:
+        self._symbols, self._taken = module.body.block, set(symbols_in(module))
         self._suffixes = Counter[str]()
 
     def outline(
@@ -24,7 +47,7 @@ class Outliner:
         results: Sequence[SSAValue],
         name: str,
         attributes: Mapping[str, Attribute],
-    ) -> func.CallOp:
+    ) -> tuple[func.CallOp, func.FuncOp]:
         """Copies `ops` into a function that returns `results`, and calls it after the last op.
 
         The ops are in their block's order, and no other op may use a result before the last.
@@ -55,7 +78,7 @@ class Outliner:
         for op in reversed(ops):
             if all(result.first_use is None for result in op.results):
                 Rewriter.erase_op(op)
-        return call
+        return call, function
 
     def _unique(self, stem: str) -> str:
         name = stem

@@ -14,7 +14,6 @@ from xdsl.dialects.builtin import (
     i1,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.traits import is_side_effect_free
 from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, located
@@ -38,6 +37,7 @@ from ..dialects.rules.inference import (
 )
 from ..dialects.rules.origins import dims_in, set_dims
 from .fusion_groups import is_fused, mark_group
+from .outline import has_effects
 
 
 def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.FuncOp:
@@ -56,7 +56,7 @@ def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.F
     block.add_op(func.ReturnOp(*results))
     for op in reversed(list(block.ops)[:-1]):
         is_unused = all(result.first_use is None for result in op.results)
-        if is_unused and is_side_effect_free(op) and not _is_stateful(op):
+        if is_unused and not has_effects(op):
             block.erase_op(op)
     signature = block.arg_types, [result.type for result in results]
     copy = func.FuncOp(function.sym_name.data, signature, Region(block))
@@ -69,10 +69,6 @@ def specialize(function: func.FuncOp, arguments: Sequence[TensorSpec]) -> func.F
     if copier.groups:  # The ops outside all fused functions are a group too.
         mark_group([module], 0)
     return copy
-
-
-def _is_stateful(op: Operation) -> bool:
-    return any(registry.lookup(each.name, registry.STATEFUL) for each in op.walk())
 
 
 class _Copier:

@@ -25,12 +25,14 @@ def test_every_package_is_installed():
 def test_the_public_face():
     assert dir(rx) == [
         *("Dim", "Error", "IndexMap", "InferCorrectLayoutOutput", "Layout", "TensorSpec"),
-        *("compile", "define_op", "dialects", "from_onnx", "frontend", "lowering", "ops", "passes"),
-        *("register_implementations", "registry", "te", "trace"),
+        *("compile", "define_op", "dialects", "dpl", "from_onnx", "frontend", "lowering", "ops"),
+        *("passes", "register_implementations", "registry", "te", "topi", "trace"),
     ]
 
 
-@pytest.mark.parametrize("name", ["dialects", "lowering", "passes", "registry", "te"])
+@pytest.mark.parametrize(
+    "name", ["dialects", "dpl", "lowering", "passes", "registry", "te", "topi"]
+)
 def test_public_modules_list_their_names(name):
     module = getattr(rx, name)
     assert module.__all__

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["dialects", "passes", "lowering", "frontend", "runtime", "tools"]
 LAYERS = {
-    "": [*FOLDERS, "te", "registry", "ops"],
+    "": [*FOLDERS, "te", "dpl", "registry", "ops", "topi"],
     "dialects": ["core", "indexing", "te", "rules", "layout", "ops"],
     "lowering": ["stages", "upstream", "native"],
     "lowering/native": ["planning", "scheduling", "codegen"],

@@ -40,6 +40,7 @@ UNIVERSE = Universe(
         "relax-fold-constants": _lazy("..passes", "FoldConstantsPass"),
         "relax-fuse": _lazy("..lowering", "FusePass"),
         "relax-legalize": _lazy("..lowering", "LegalizePass"),
+        "relax-partition": _lazy("..passes", "PartitionPass"),
         "relax-to-loops": _lazy("..lowering", "ToLoopsPass"),
     },
     all_targets={

@@ -35,6 +35,9 @@ from .layout import (
     layout_restore,
 )
 
+PINNED = "relax.pinned"
+"""On an op that a pass keeps track of: even if it only moves data, it is not merged away."""
+
 _MOVES = WeakKeyDictionary[Operation, tuple[tuple[object, ...], Move | None]]()
 """Caches each op's move, with the types and properties that it was read from."""
 
@@ -100,7 +103,7 @@ def emit_refill(x: Value, placement: Placement, pad: Fill) -> Value:
 
 
 def _is_plain(op: MovingOp) -> bool:
-    if registry.lookup(op.name, registry.STATEFUL):
+    if PINNED in op.attributes or registry.lookup(op.name, registry.STATEFUL):
         return False
     return op.layouts is None and is_plain_tensor(op.x) and is_plain_tensor(op.result)
 

@@ -32,6 +32,7 @@ from ..core.types import (
     kind,
     normalize_axis,
 )
+from ..te.expr import Tensor
 from . import registry
 from .attributes import Attrs, typed_number
 from .index_ops import IndexWriter, Term
@@ -111,7 +112,8 @@ class Site:
         return self.captured[size]
 
 
-_SITE: ContextVar[Site] = ContextVar("site")
+_SITE: ContextVar[Site | None] = ContextVar("site")
+"""`None` while a formula runs."""
 
 
 @contextmanager
@@ -120,11 +122,29 @@ def building(
 ) -> Generator[Site]:
     """Makes the `ops` builders insert through a builder, or at the end of a block."""
     builder = Builder(InsertPoint.at_end(where)) if isinstance(where, Block) else where
-    token = _SITE.set(Site(builder, location or UnknownLoc(), parent))
+    token = _SITE.set(site := Site(builder, location or UnknownLoc(), parent))
     try:
-        yield _SITE.get()
+        yield site
     finally:
         _SITE.reset(token)
+
+
+@contextmanager
+def in_formula() -> Generator[None]:
+    """Makes the builders that users call give `te` tensors."""
+    token = _SITE.set(None)
+    try:
+        yield
+    finally:
+        _SITE.reset(token)
+
+
+def is_for_formula(arguments: Sequence[Any]) -> bool:
+    """Whether a builder is called in a formula, or on `te` tensors outside any program."""
+    if (site := _SITE.get(...)) is not ...:
+        return site is None
+    nested = (cast(Any, each) if isinstance(each, list | tuple) else [each] for each in arguments)
+    return any(isinstance(each, Tensor) for items in nested for each in items)
 
 
 def current_site() -> Site:

@@ -39,10 +39,10 @@ def is_offloaded(op: Operation | None) -> bool:
     return op is not None and (BACKEND in op.attributes or COMPOSITE in op.attributes)
 
 
-def check_symbol_name(name: object) -> None:
+def check_symbol_name(name: object, owner: str = "a function") -> None:
     """xDSL parses any other name back as bytes."""
     if not (isinstance(name, str) and name and name.isascii() and name.isprintable()):
-        raise Error(f"a function's name must be ASCII text, but is {name!r:.80}")
+        raise Error(f"{owner}'s name must be ASCII text, but is {name!r:.80}")
 
 
 def outside_call(

@@ -25,7 +25,7 @@ from ..te.bounds import keep_in_bounds
 from ..te.expr import Tensor, from_size
 from ..te.tensor import Formula, placeholder, schedule
 from .attributes import Attrs
-from .builder import Value, as_value, current_site, values_of
+from .builder import Value, as_value, current_site, in_formula, values_of
 
 
 @irdl_attr_definition
@@ -84,7 +84,9 @@ class BlockBuilder:
             is_array = isinstance(argument, np.ndarray)
             return convert(as_value(cast(Any, argument)) if is_array else argument)
 
-        answer = func(*map(pass_on, args), **{name: pass_on(a) for name, a in kwargs.items()})
+        positional, named = list(map(pass_on, args)), {n: pass_on(a) for n, a in kwargs.items()}
+        with in_formula():
+            answer = func(*positional, **named)
         outputs = checked_outputs(answer, list(inputs.values()))
         if not self._is_built_in:
             outputs = keep_in_bounds(outputs)

@@ -72,7 +72,8 @@ def keep_in_bounds(outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     for tensor in schedule(outputs):
         if tensor.stage:
             is_stale = any(each in replaced for each in tensor.stage.reads())
-            safe = _confine(rebuild(tensor, rewriter, replaced) if is_stale else tensor)
+            fresh = rebuild(tensor, rewriter, replaced) if is_stale else tensor
+            safe = fresh if tensor.is_in_bounds else _confine(fresh)
             if safe is not tensor:
                 replaced[tensor] = safe
     return tuple(replaced.get(output, output) for output in outputs)

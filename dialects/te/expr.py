@@ -292,6 +292,8 @@ class Tensor:
         self.stage = stage
         self.sources: tuple[Operation, ...] = ()
         """The program's ops that the stage computes, producers first."""
+        self.is_in_bounds = False
+        """Whether the stage comes from an op, whose formula has seen to its own indices."""
 
     @property
     def ndim(self) -> int:

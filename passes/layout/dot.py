@@ -1,25 +1,28 @@
-"""`xdsl-opt -t relax-dot`: the graph for Graphviz, coloured by layout."""
+"""`xdsl-opt -t relax-dot`: the graph for Graphviz, coloured by layout, with groups in boxes."""
 
 from __future__ import annotations
 
 import colorsys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import IO
+from typing import IO, cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
 from xdsl.utils.target import Target
 
 from ...dialects.indexing import Layout
 from ...dialects.layout.derived_rule import alphabetical
 from ...dialects.ops.layout import LayoutRefillOp, MovingOp
 from ...dialects.ops.moves import move_of
+from ...dialects.rules.externs import is_offloaded, symbols_in
 from .choices import Rules
 from .explain import constants, traffic
+from .junctions import host_ops
 
 _NO_LAYOUT = "#eeeeee"
 
@@ -80,9 +83,35 @@ def _implied(
         yield from ((each, layout) for each, kind in zip(ports, kinds) if kind == own)
 
 
+def _inline_groups(module: ModuleOp) -> list[tuple[str, list[Operation]]]:
+    """Puts the ops of each device's group in place of its call. Gives the groups' names and ops."""
+    symbols = symbols_in(module)
+
+    def callee_of(op: Operation) -> func.FuncOp | None:
+        name = op.callee.root_reference.data if isinstance(op, func.CallOp) else ""
+        is_outlined = isinstance(callee := symbols.get(name), func.FuncOp) and is_offloaded(callee)
+        return cast(func.FuncOp, callee) if is_outlined else None
+
+    def inline(call: Operation, callers: Sequence[Operation]) -> list[Operation]:
+        if (callee := callee_of(call)) is None or callee in callers or not callee.body.blocks:
+            return [call]
+        values = dict[SSAValue, SSAValue](zip(callee.args, call.operands))
+        *body, terminator = callee.body.blocks[0].ops
+        copies = [op.clone(values) for op in body]
+        Rewriter.replace_op(call, copies, [values[each] for each in terminator.operands])
+        return [op for each in copies for op in inline(each, (*callers, callee))]
+
+    calls = [(op, callee) for op in host_ops(module) if (callee := callee_of(op))]
+    groups = [(f"@{callee.sym_name.data}", inline(op, ())) for op, callee in calls]
+    for function in filter(is_offloaded, symbols.values()):
+        Rewriter.erase_op(function)
+    return groups
+
+
 class _Drawing:
     def __init__(self, module: ModuleOp) -> None:
-        self.module = module
+        self.module = module = module.clone()
+        self.groups = _inline_groups(module)
         self.layouts = name_layouts(module)
         self.constants = constants(module)
         self.moved = dict[Operation, int](traffic(module))
@@ -106,6 +135,10 @@ class _Drawing:
                 source = value.owner if isinstance(value.owner, Operation) else value
                 shape = str(value.type).removeprefix("tensor<").removesuffix(">")
                 yield f"  {self._id(source)} -> {self._id(op)} [label=< {_text(shape)}>];"
+        for number, (name, ops) in enumerate(self.groups):
+            nodes = " ".join(self.ids[op] for op in ops if op in self.ids)
+            style = f'label=<{_text(name)}>; fontname="Helvetica"; style=dashed'
+            yield f"  subgraph cluster_{number} {{ {style}; {nodes} }}"
         yield "}"
 
     def _is_drawn(self, value: SSAValue) -> bool:

@@ -1,1 +1,9 @@
-"""Dataflow patterns, and the partitioning of a program between the host and a device."""
+"""Partitioning between the host and a device.
+
+`matching` picks the subgraphs that a back end's `patterns` describe, `layouts` converts them, and
+`grouping` joins neighbours. `offload` is the pass, which then outlines them.
+"""
+
+from .offload import PartitionPass
+
+__all__ = ["PartitionPass"]

@@ -1,28 +1,70 @@
 """The table of back ends, by name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.core.errors import Error
+from ...dialects.indexing import Layout
+from ...dialects.rules import registry
+from ...dialects.rules.externs import check_symbol_name
+from ..layout.requests import Requests
+from .patterns import DFPattern, checked_pattern
 
 CodeGenerator = Callable[[ModuleOp], Callable[..., Any]]
+Layouts = Mapping[str, Sequence[Layout | str] | Layout | str] | Sequence[str]
 
 
 @dataclass(frozen=True)
 class Backend:
     name: str
-    patterns: Mapping[str, Any]
-    layouts: Mapping[str, Any]
+    patterns: Mapping[str, DFPattern]
+    requests: Requests
     codegen: CodeGenerator | None
 
 
 _BACKENDS: dict[str, Backend] = {}
 
 
+def register_backend(
+    name: str,
+    patterns: Mapping[str, DFPattern],
+    layouts: Layouts | None = None,
+    codegen: CodeGenerator | None = None,
+) -> None:
+    """Makes a back end for `relax-partition`. Of its `patterns`, the first to match wins.
+
+    `layouts` has the layouts of the leading operands of matched ops, by the op's name.
+    `codegen(module)` gets one group as `@main`, and gives a function on arrays. Without one, the
+    groups run on the host.
+    """
+    check_symbol_name(name, "a back end")
+    if name in _BACKENDS:
+        raise Error(f"a back end named `{name}` is already registered")
+    if not isinstance(cast(object, patterns), Mapping):
+        raise Error(f"{name}: `patterns` must map names to patterns, but is {patterns!r:.80}")
+    if codegen is not None and not callable(codegen):
+        raise Error(f"{name}: `codegen` must be a function, but is {codegen!r:.80}")
+    with registry.blame(name, "registration", register_backend):
+        for each in patterns:
+            check_symbol_name(each, "a pattern")
+        checked = {key: checked_pattern(each) for key, each in patterns.items()}
+        requests = Requests.parse(None, _as_desired(layouts or ()))
+    _BACKENDS[name] = Backend(name, checked, requests, codegen)
+    registry.when_scope_ends(_BACKENDS.pop, name)
+
+
+def _as_desired(layouts: Layouts) -> Sequence[str]:
+    if not isinstance(layouts, Mapping):
+        return layouts
+    listed = ([each] if isinstance(each, str | Layout) else each for each in layouts.values())
+    return [f"{op}={','.join(map(str, each))}" for op, each in zip(layouts, listed)]
+
+
 def find_backend(name: str) -> Backend:
     if name not in _BACKENDS:
-        raise Error(f"no back end named `{name}` is registered, only {sorted(_BACKENDS)}")
+        known = ", ".join(sorted(_BACKENDS)) or "none"
+        raise Error(f"no back end named `{name}` is registered; there are: {known}")
     return _BACKENDS[name]

@@ -9,12 +9,14 @@ import numpy as np
 from support import apply, parse, to_text
 
 import xdsl_relax as rx
+from xdsl_relax import registry
 from xdsl_relax.dialects.core.dense import keep_constants_exact
 from xdsl_relax.lowering.native import pipeline as native_pipeline
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime import native
 from xdsl_relax.runtime.programs import ModuleProgram
 
+from .backends import register_random_backend
 from .program import mismatches
 from .schedules import random_scheduler
 
@@ -53,7 +55,22 @@ def choose_checks(g):
     others["specialized"] = "", partial(on_backend, backend="native", specialize=True)
     # A program with open sizes is called several times, so it gets one of the other checks.
     plans |= [g.choice(list(others.items()))] if g.is_open else list(others.items())[:-1]
-    return {name: partial(check, pipeline=p, runner=runner) for name, (p, runner) in plans.items()}
+    checks = {name: partial(check, pipeline=p, runner=run) for name, (p, run) in plans.items()}
+    partition = f"relax-partition{{backend=fuzz merge={g.choice(['true', 'true', 'false'])}}}"
+    checks["partition"] = partial(
+        check_with_backend,
+        pipeline=partition + g.choice(["", "", f",{TIDYING}", f",{conversion}", ",relax-fuse"]),
+        runner=g.choice([on_numpy, native_code, on_interpreter if g.is_tiny else on_numpy]),
+        layout=layout,
+        seed=g.randint(1, 1 << 30),
+    )
+    return checks
+
+
+def check_with_backend(program, pipeline, runner, layout, seed):
+    with registry.scope():
+        register_random_backend(program.trace(), layout, seed)
+        check(program, pipeline, runner)
 
 
 def check(program, pipeline, runner):
