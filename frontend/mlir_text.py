@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from io import BytesIO, TextIOWrapper
@@ -31,10 +32,17 @@ from ..dialects.core.errors import Error, describe_location, located
 from ..dialects.core.limits import MAX_LITERAL_ELEMENTS
 from ..dialects.core.resources import attach_blobs
 from ..lowering.upstream.named_ops import NAMED_OPS, repair_bodies
-from .linalg_syntax import TypeFnAttr, syntax_of
+from .linalg_syntax import TypeFnAttr, stand_in_for, syntax_of
 
 _ONNX_START = re.compile(rb"\x08[\x00-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 """A serialized `ModelProto` starts with `ir_version`, and then the tag of a later field."""
+_THROUGH_ONNX = "a model that needs it can be exported to ONNX instead, with torch.onnx.export"
+_ADVICE = {
+    "torch": 'export with torch-mlir\'s output_type="linalg-on-tensors"',
+    "linalg": "`mlir-opt --linalg-generalize-named-ops` makes a linalg.generic of most such ops",
+    **dict.fromkeys(["tm_tensor", "tensor", "arith", "math", "complex"], _THROUGH_ONNX),
+}
+"""What to do about an op or a type that xDSL lacks, by its dialect."""
 
 
 class _Lexer(MLIRLexer):
@@ -102,11 +110,24 @@ class SourceParser(Parser):
         return op
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        if (op_class := super()._get_op_by_name(name)) not in NAMED_OPS:
-            return op_class
+        is_missing = name.startswith("linalg.") and self.ctx.get_optional_op(name) is None
+        if (syntax := stand_in_for(name) if is_missing else None) is None:
+            if (op_class := super()._get_op_by_name(name)) not in NAMED_OPS:
+                return op_class
+            syntax = syntax_of(op_class)
         if self.ctx.get_optional_attr(TypeFnAttr.name) is None:
             self.ctx.load_attr_or_type(TypeFnAttr)
-        return syntax_of(op_class)
+        return syntax
+
+    def parse_comma_separated_list(
+        self, delimiter: Parser.Delimiter, parse: Callable[[], Any], context_msg: str = ""
+    ) -> list[Any]:
+        """Takes the parentheses that MLIR, and xDSL too, print around a `linalg` op's results."""
+        if parse == self.parse_attribute and self._parser_state.dialect_stack[-1:] == ["linalg"]:
+            is_bare = delimiter is self.Delimiter.NONE
+            if is_bare and self._current_token.kind is MLIRTokenKind.L_PAREN:
+                delimiter = self.Delimiter.PAREN
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def parse_dense_int_or_fp_elements_attr(self, type: Any) -> DenseIntOrFPElementsAttr:
         return parse_dense(self, type)
@@ -179,8 +200,14 @@ def parse(parser: SourceParser, implicit_module: bool = True) -> ModuleOp:
     except Exception as error:
         # On a bad value, xDSL's constructors raise ordinary exceptions such as ValueError.
         problem = str(error) or f"cannot be parsed ({type(error).__name__})"
-        raise Error(problem, describe_location(parser.position(parser.pos))) from error
-    raise Error(problem, describe_location(parser.position(offset)))
+        raise Error(_advised(problem), describe_location(parser.position(parser.pos))) from error
+    raise Error(_advised(problem), describe_location(parser.position(offset)))
+
+
+def _advised(problem: str) -> str:
+    missing = re.search(r"(\w+)\.[\w.]+'? is not registered$", problem)
+    advice = missing and _ADVICE.get(missing[1])
+    return f"{problem} in xDSL: {advice}" if advice else problem
 
 
 def read_module(path: Path) -> ModuleOp:

@@ -23,11 +23,14 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import SymbolTable
 
 from ..dialects.ops import CounterOp
+from ..dialects.rules.externs import is_offloaded
 from ..dialects.rules.registry import COUNTER
 
 
 def lower_counters(root: Operation) -> None:
-    for op in [each for each in root.walk() if isinstance(each, CounterOp)]:
+    for op in [
+        each for each in root.walk() if isinstance(each, CounterOp) and not is_offloaded(each)
+    ]:
         module = op.parent_op()
         while not isinstance(module, ModuleOp):
             module = cast(Operation, module).parent_op()

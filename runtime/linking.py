@@ -16,24 +16,22 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
 from ..dialects.core.errors import Error, located
-from ..dialects.core.sizes import symbols_of
 from ..dialects.core.types import Array, TensorSpec
 from ..dialects.rules import registry
 from ..dialects.rules.analysis import SizeAnalysis
 from ..dialects.rules.attributes import Attrs
-from ..dialects.rules.builder import building
 from ..dialects.rules.expand import descend, expand_in_place, expand_op
 from ..dialects.rules.externs import (
     BACKEND,
     COMPOSITE,
     declare_externs,
     extern_name,
-    outside_call,
     referenced,
     split_operands,
     symbols_in,
 )
-from ..dialects.rules.inference import Known, attrs_of, specs_of
+from ..dialects.rules.inference import attrs_of, specs_of
+from ..lowering.upstream.outside_calls import call_instead, group_results
 from ..lowering.upstream.writer import BlockWriter
 from ..passes.fold_constants import FoldConstantsPass
 from ..passes.partition.backends import find_backend
@@ -87,8 +85,8 @@ class Linker:
                 elif symbol not in self._groups and (extern := _generated(group, symbols)):
                     self._groups[symbol] = self._add(extern)
                 if symbol in self._groups:
-                    results = _results_of(group, analysis.operands(call), symbols)
-                    _replace(call, self._groups[symbol], results, analysis)
+                    results = group_results(group, analysis.operands(call), symbols)
+                    call_instead(call, self._groups[symbol], results, analysis)
         needed = {main, *referenced(main, symbols)}
         for each in symbols.values():
             for mark in (BACKEND, COMPOSITE):  # What is left runs on the host.
@@ -108,7 +106,7 @@ class Linker:
             extern = Extern(op.name, function, returns=True)
             with located(op):
                 BlockWriter(PatternRewriter(op), op.location).check(analysis.checks(op))
-                _replace(op, self._add(extern), list(map(analysis.spec, op.results)), analysis)
+                call_instead(op, self._add(extern), list(map(analysis.spec, op.results)), analysis)
 
 
 def _call(reference: Any, attrs: Attrs, *arrays: Array) -> Any:
@@ -122,23 +120,6 @@ def _check_call(call: Operation, extern: Extern) -> None:
     if not (extern.returns or sizes) and any(None in spec.shape for spec in results):
         raise LinkError(f"{extern.name}: needs an index operand for each `?` of its results")
     extern.check_signature([spec.dtype for spec in (*inputs, *results)])
-
-
-def _replace(
-    op: Operation, name: str, results: Sequence[TensorSpec], analysis: SizeAnalysis
-) -> None:
-    """Passes the sizes of the results too, if they all follow from those of the operands."""
-    known = (e.sizes if isinstance(e, TensorSpec) else [e] for e in analysis.operands(op))
-    declared = (n for spec in specs_of(op.results) for n in spec.shape)
-    sizes = [
-        n for n, fixed in zip((n for e in results for n in e.sizes), declared) if fixed is None
-    ]
-    if not set(symbols_of(sizes)) <= set(symbols_of(n for each in known for n in each)):
-        sizes = []
-    rewriter = PatternRewriter(op)
-    with building(rewriter, op.location) as site:
-        call = outside_call(name, [*op.operands, *map(site.index, sizes)], op.result_types)
-        rewriter.replace(op, [], site.insert(call).results)
 
 
 def _generated(group: func.FuncOp, symbols: Mapping[str, Operation]) -> Extern | None:
@@ -160,20 +141,6 @@ def _generated(group: func.FuncOp, symbols: Mapping[str, Operation]) -> Extern |
     except Error as error:
         raise LinkError(f"@{symbol}: {error.message}", error.location) from error.__cause__
     return Extern(f"@{symbol}", function, returns=True)
-
-
-def _results_of(
-    function: func.FuncOp, operands: Sequence[Known], symbols: Mapping[str, Operation]
-) -> list[TensorSpec]:
-    """The types of a call's results, in the caller's sizes where they follow from those."""
-    analysis = SizeAnalysis()
-    analysis.bind(function.args, operands)
-    *body, terminator = function.body.blocks[0].ops
-    for op in (each for each in body if isinstance(each, func.CallOp)):
-        callee = symbols.get(op.callee.root_reference.data)
-        if isinstance(callee, func.FuncOp) and COMPOSITE in callee.attributes:
-            analysis.bind(op.results, _results_of(callee, analysis.operands(op), {}))
-    return [analysis.spec(each) for each in terminator.operands]
 
 
 def _exposed(op: Operation, analysis: SizeAnalysis, chain: Sequence[str]) -> list[Operation]:

@@ -35,7 +35,9 @@ from ..dialects.rules import registry
 from ..dialects.rules.origins import Dims, get_dims
 from ..frontend.mlir_text import SourceParser, new_context, parse, read_module, verify
 from ..lowering.upstream.legalize import LegalizePass
+from ..lowering.upstream.outside_calls import raise_outside_calls
 from ..passes.counters import raise_counters
+from ..passes.scalars import box_scalars, boxed_type, is_scalar
 from ..passes.specialize import specialize
 from .signature import Input
 
@@ -78,6 +80,7 @@ class ModuleProgram:
         keep_constants_exact(module)
         verify(module)
         raise_counters(module)
+        raise_outside_calls(module)
         self.module, self.text = module, ""
         function = entry_function(module, entry)
         self.entry = function.sym_name.data
@@ -85,12 +88,17 @@ class ModuleProgram:
         with located(function):
             self.inputs = [
                 Input(
-                    n, _name(function.arg_attrs, n) or each.name_hint, *_describe(each.type, dims)
+                    n,
+                    _name(function.arg_attrs, n) or each.name_hint,
+                    *_describe(each.type, dims),
+                    is_scalar(each.type),
                 )
                 for n, (each, dims) in enumerate(zip(function.args, get_dims(function)))
             ]
             for type in results:
                 _describe(type)
+        if not is_lowered(function):
+            box_scalars(function)
         self.output_names = [
             _name(function.res_attrs, n) or f"result{n}" for n in range(len(results))
         ]
@@ -156,7 +164,9 @@ def _name(attributes: ArrayAttr[DictionaryAttr] | None, position: int) -> str | 
 
 
 def _describe(type: Attribute, dims: Dims = ()) -> tuple[str, GivenShape]:
-    if not isa(type, TensorType | MemRefType):
-        raise Error(f"a function that is run takes and gives ranked tensors, not {type}")
+    if not isa(type := boxed_type(type), TensorType | MemRefType):
+        raise Error(
+            f"a function that is run takes and gives ranked tensors and scalars, not {type}"
+        )
     shape = tuple(dim if n == DYNAMIC_INDEX else n for n, dim in zip(type.get_shape(), dims))
     return dtype_name(type.element_type), shape

@@ -30,6 +30,7 @@ from ..dialects.rules.origins import entry_checks
 from ..dialects.te.evaluate import evaluate as evaluate_formula
 from ..dialects.te.expr import as_expr
 from ..dialects.te.tensor import define, placeholder
+from ..lowering.stages.effects import ReadSize, Require
 from ..lowering.upstream.read_control import NeedsJumps, is_update_nest
 from ..lowering.upstream.reader import UpstreamGraph
 from ..lowering.upstream.writer import BlockWriter
@@ -159,8 +160,15 @@ class _Invocation(Evaluator):
             else:
                 graph.bind([value], [te.const(array.item(), array.dtype)])
         graph.add(op)
-        if graph.effects:
-            raise Error(f"{op.name}: has sizes or asserts inside it that depend on the data")
+        conditions: dict[Any, int] = {}
+        for effect in graph.effects:
+            if isinstance(effect, Require):
+                effect.check.enforce(conditions.__getitem__)
+            elif isinstance(effect, ReadSize) and 0 <= effect.symbol.low <= effect.symbol.high <= 1:
+                (holds,) = evaluate_formula(effect.tensors, graph.constants)
+                conditions[effect.symbol.key] = int(holds)
+            else:
+                raise Error(f"{op.name}: has sizes inside it that depend on the data")
         results = [graph[each] for each in op.results]
         outputs = [r if isinstance(r, te.Tensor) else define((), as_expr(r)) for r in results]
         return evaluate_formula(outputs, graph.constants)

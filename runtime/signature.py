@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
+
 from ..dialects.core.errors import Error
 from ..dialects.core.limits import MAX_OPEN_SIZE
 from ..dialects.core.masks import unmasked_array
@@ -18,6 +20,8 @@ class Input:
     dtype: str
     shape: GivenShape | None
     """A named size must be the same wherever it stands. `None` is any size, or any rank."""
+    is_scalar: bool = False
+    """Whether the program takes a scalar, for which a Python number will do."""
 
     def __str__(self) -> str:
         return f"input {self.position}" if self.name is None else f"input `{self.name}`"
@@ -49,7 +53,13 @@ def find(inputs: Sequence[Input], name: str) -> Input:
 
 def as_array(input: Input, value: Any) -> Array:
     try:
+        # As in NumPy, a Python number takes the other type, if that is of its kind or a wider one.
+        is_number = input.is_scalar and type(value) in (bool, int, float)
+        if is_number and np.result_type(value, input.dtype) == input.dtype:
+            return np.array(value, input.dtype)
         return unmasked_array(value, str(input))
+    except OverflowError:
+        raise Error(f"{input} must be {input.dtype}, which cannot hold {value!r:.80}") from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(f"{input} must be an array: {error}") from None
 

@@ -44,11 +44,15 @@ def run_in_mlir(programs):
 
     tools = Path(MLIR_OPT).resolve().parent
     utilities = min((tools.parent / "lib").glob("libmlir_c_runner_utils.*"))
-    pipeline = f"--pass-pipeline=builtin.module({','.join(_PASSES.splitlines())})"
-    lowered = _run([MLIR_OPT, pipeline], "\n".join(parts).encode())
+    lowered = to_llvm_dialect("\n".join(parts).encode())
     runner = [tools / "mlir-runner", "--entry-point-result=void", f"--shared-libs={utilities}"]
     output = BytesIO(_run(runner, lowered))
     return [[_read(output, each) for each in type.outputs] for _, type, _ in programs]
+
+
+def to_llvm_dialect(text):
+    passes = ",".join(_PASSES.splitlines())
+    return _run([MLIR_OPT, f"--pass-pipeline=builtin.module({passes})"], text)
 
 
 def _run(command, input):

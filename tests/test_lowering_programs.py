@@ -310,3 +310,15 @@ def test_a_long_chain_of_guards(pipeline):
     with registry.scope():
         program = lowered(rx.trace(rx.define_op("demo.look_up")(look_up), *arrays), pipeline)
     assert interpret(program, *arrays)[0].tolist() == [1000, 1, 75, 149, 1000]
+
+
+def test_to_loops_keeps_ops_wherever_they_arise(register):
+    register("npu.twice", lambda bb, call: call.args[0] * 2)
+    register("demo.outer", lambda bb, call: ops.call("npu.twice", ops.exp(*call.args)) + 1)
+    module = rx.trace(lambda x: ops.call("demo.outer", ops.call("npu.twice", x)), X)
+    loops = parse(to_text(apply(module, 'relax-to-loops{keep="npu.*"}')))
+    assert [count(loops, n) for n in ("npu.twice", "demo.outer", "relax.exp")] == [2, 0, 0]
+    assert_same(interpret(loops, X), [np.exp(2 * X) * 2 + 1])
+    assert_same(
+        interpret(lowered(loops, "relax-legalize,relax-bufferize"), X), [np.exp(2 * X) * 2 + 1]
+    )

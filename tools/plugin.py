@@ -36,6 +36,7 @@ def _shorten_errors() -> None:
 UNIVERSE = Universe(
     all_dialects={"relax": _lazy("..dialects", "Relax")},
     all_passes={
+        "relax-bufferize": _lazy("..lowering", "BufferizePass"),
         "relax-convert-layout": _lazy("..passes.layout", "ConvertLayoutPass"),
         "relax-fold-constants": _lazy("..passes", "FoldConstantsPass"),
         "relax-fuse": _lazy("..lowering", "FusePass"),

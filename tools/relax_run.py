@@ -1,10 +1,11 @@
 """`relax-run`: runs a program on arrays from files."""
 
 import argparse
+import json
 import sys
 import zipfile
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -45,7 +46,8 @@ def _argument_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy file for the input of that name, or for the next input (may be repeated)",
+        help="a .npy file for the input of that name, or for the next input (may be repeated); "
+        "for a scalar, also a number",
     )
     add("--random", action="store_true", help="fill the other inputs with seeded random values")
     add("-o", "--output", type=Path, metavar="FILE", help="also save the results, as .npz")
@@ -103,11 +105,19 @@ def _read_inputs(inputs: Sequence[Input], arguments: Sequence[str]) -> dict[int,
         name = max(names, key=len, default=argument.partition("=")[0])
         if (input := signature.find(inputs, name)).position in given:
             raise Error(f"{input} is given twice")
-        given[input.position] = _read_array(argument[len(name) + 1 :])
+        given[input.position] = _read_input(input, argument[len(name) + 1 :])
     if len(arguments) > len(inputs):
         raise Error(f"got {len(arguments)} inputs, but the program takes {len(inputs)}")
-    free = [each.position for each in inputs if each.position not in given]
-    return given | dict(zip(free, map(_read_array, unnamed)))
+    free = [each for each in inputs if each.position not in given]
+    return given | {each.position: _read_input(each, text) for each, text in zip(free, unnamed)}
+
+
+def _read_input(input: Input, text: str) -> Array:
+    """A scalar may be written out, as in JSON."""
+    if input.is_scalar:
+        with suppress(ValueError):
+            return signature.as_array(input, json.loads(text))
+    return _read_array(text)
 
 
 def _read_array(path: str) -> Array:

@@ -110,7 +110,7 @@ class SizeAnalysis:
                 specs = [each.spec for each in formula.outputs]
                 shapes = [[sizes.substitute(n, bound) for n in spec.sizes] for spec in specs]
                 self._give(op.results, [TensorSpec(n, s.dtype) for n, s in zip(shapes, specs)])
-            case func.CallOp() if extern_name(op) and all(map(has_sizes, op.results)):
+            case func.CallOp() if extern_name(op) and _gives_only_tensors(op):
                 given = [self.size(each) for each in split_operands(op)[1]]
                 for size in given:
                     sizes.require(size >= 0, f"a size must not be negative, but is {size}")
@@ -187,6 +187,10 @@ def common_spec(specs: Sequence[TensorSpec], op: Operation) -> TensorSpec:
 def _is_as_known(before: TensorSpec, after: TensorSpec) -> bool:
     """Whether each size that was assumed has held."""
     return all(a == b or sizes.is_unknown(a) for a, b in zip(before.sizes, after.sizes))
+
+
+def _gives_only_tensors(op: Operation) -> bool:
+    return bool(op.results) and all(isinstance(each, TensorType) for each in op.result_types)
 
 
 def _is_open(value: SSAValue) -> bool:

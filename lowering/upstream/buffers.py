@@ -1,21 +1,26 @@
 """Tracks which block owns each tensor's memref, and where that memref is freed.
 
-A buffer is written only by the loops that define it, so it may be lent freely. The block that
-allocates or receives one owns it, and either frees it or hands it on through its terminator.
-While lowering, a `bufferization.to_tensor` stands for each buffer. Those that ops of other
-dialects use remain.
+The block that allocates or receives a buffer owns it, and either frees it or hands it on. A buffer
+is written again only by the last user of its tensor, so it may be lent freely. While lowering, a
+`bufferization.to_tensor` stands for each buffer, and its uses are the ops that are still to come.
+Those that ops of other dialects use remain.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, cast
 
 from xdsl.builder import Builder
-from xdsl.dialects import arith, bufferization, memref, tensor
+from xdsl.dialects import bufferization, func, memref, scf, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    LocationAttr,
+    DenseIntOrFPElementsAttr,
+    FunctionType,
+    IntegerAttr,
     MemRefType,
     ModuleOp,
+    NoneAttr,
     StringAttr,
     TensorType,
     UnitAttr,
@@ -26,21 +31,24 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 from xdsl.utils.hints import isa
 
-from ...dialects.core.constant import ConstantOp, constant_value
+from ...dialects.core.constant import constant_value
 from ...dialects.core.dense import Dense
 from ...dialects.core.errors import Error
-from ...dialects.rules.analysis import SizeAnalysis, has_sizes
-from ...dialects.rules.inference import Known
-from .legalize import write_constant
 from .writer import BlockWriter
 
+_ALIASING = (
+    memref.CastOp,
+    memref.CollapseShapeOp,
+    memref.ExpandShapeOp,
+    memref.MemorySpaceCastOp,
+    memref.ReinterpretCastOp,
+    memref.SubviewOp,
+)
+"""The ops whose result is their first operand's memory."""
+_CONTROL_FLOW = (scf.IfOp, scf.ForOp, scf.WhileOp, scf.IndexSwitchOp)
 
-def buffer_type(type: Attribute) -> Any:
-    """The memref type for a tensor type. Any other type is returned as it is."""
-    return MemRefType(type.element_type, type.shape) if isa(type, TensorType) else type
 
-
-def _before(op: Operation) -> BlockWriter:
+def writer_before(op: Operation) -> BlockWriter:
     return BlockWriter(Builder(InsertPoint.before(op)), op.location)
 
 
@@ -48,46 +56,52 @@ def _block_of(value: SSAValue) -> Block:
     return value.owner if isinstance(value.owner, Block) else cast(Block, value.owner.parent)
 
 
-def _without_casts(buffer: SSAValue) -> SSAValue:
-    while isinstance(buffer.owner, memref.CastOp):
-        buffer = buffer.owner.source
+def _root(buffer: SSAValue) -> SSAValue:
+    while isinstance(buffer.owner, _ALIASING):
+        buffer = buffer.owner.operands[0]
     return buffer
 
 
+def _in_space(type: Any, space: Attribute) -> MemRefType:
+    return MemRefType(type.element_type, type.shape, memory_space=space)
+
+
+def sizes_of(buffer: SSAValue, scope: BlockWriter) -> list[SSAValue | int]:
+    shape = cast(MemRefType, buffer.type).get_shape()
+    return [
+        scope.insert(memref.DimOp(buffer, scope.index(axis))).result if n == DYNAMIC_INDEX else n
+        for axis, n in enumerate(shape)
+    ]
+
+
 class Buffers:
-    def __init__(self, checks: bool) -> None:
-        self.checks = checks
-        self.analysis = SizeAnalysis()
-        self.successors: dict[Any, SSAValue] = {}
-        """What has taken the place of each value at which a size may start."""
+    def __init__(self) -> None:
         self._owned: dict[SSAValue, None] = {}
         self._viewed: dict[SSAValue, SSAValue] = {}
         """The buffer behind each tensor that stands for one."""
-        self._scaffolding: list[Operation] = []
+        self._views: defaultdict[SSAValue, list[SSAValue]] = defaultdict(list)
+        """The tensors that stand for each allocation, in whatever shape."""
+        self.scaffolding: dict[Operation, None] = {}
+        """The ops that make those tensors, which a pass must not lower in their turn."""
+        self._constants: dict[Operation, None] = {}
+        """The ops of the constants that have been made globals."""
         self._globals: dict[tuple[ModuleOp, Dense], memref.GlobalOp] = {}
         self._symbols: dict[ModuleOp, set[Attribute | None]] = {}
 
-    def study(self, op: Operation) -> None:
-        """Works out the sizes of what an op defines, while it is still an op on tensors."""
-        arguments = (each for region in op.regions for b in region.blocks for each in b.args)
-        for value in filter(has_sizes, (*arguments, *op.results)):
-            self.analysis[value]
+    def succeed(self, old: SSAValue, new: SSAValue) -> None:
+        """Called when `new` takes the place of `old`, for a subclass that follows sizes."""
 
-    def succeed(self, old: SSAValue, new: SSAValue, known: Known | None = None) -> None:
-        """Has `new` stand for `old` wherever sizes are concerned."""
-        self.successors[old] = new
-        if has_sizes(old):
-            self.analysis.bind([new], [self.analysis[old] if known is None else known])
+    def type_for(self, type: Attribute) -> Any:
+        """The memref type for a tensor type. Any other type is returned as it is."""
+        return _in_space(type, self.memory_space(type)) if isa(type, TensorType) else type
 
-    def writer(self, point: InsertPoint, location: LocationAttr) -> BlockWriter:
-        scope = BlockWriter(Builder(point), location)
-        scope.locate = lambda value: self.borrow(self._latest(value), scope)
-        return scope
-
-    def _latest(self, value: Any) -> SSAValue:
-        while value in self.successors:
-            value = self.successors[value]
-        return value
+    def memory_space(self, type: TensorType) -> Attribute:
+        if not isa(type.encoding, NoneAttr | IntegerAttr | StringAttr):
+            raise Error(
+                f"no memref can hold a {type}: only an integer or a string becomes a memory "
+                f"space, and the encoding is {type.encoding}"
+            )
+        return type.encoding
 
     def allocate(self, type: Attribute, sizes: Sequence[SSAValue], scope: BlockWriter) -> SSAValue:
         buffer = scope.insert(memref.AllocOp(sizes, (), type)).memref
@@ -104,25 +118,38 @@ class Buffers:
             name = f"constant_{len(self._globals)}"
             while StringAttr(name) in self._symbols[module]:
                 name += "_"
+            plain = TensorType(dense.get_element_type(), dense.get_shape())
             self._globals[module, dense] = memref.GlobalOp.get(
-                StringAttr(name), buffer_type(dense.type), dense, constant=UnitAttr()
+                StringAttr(name),
+                self.type_for(dense.type),
+                DenseIntOrFPElementsAttr(plain, dense.data),
+                constant=UnitAttr(),
             )
         held = self._globals[module, dense]
         return scope.insert(memref.GetGlobalOp(held.sym_name.data, held.type)).memref
 
     def view(self, buffer: SSAValue, type: Attribute, scope: BlockWriter) -> SSAValue:
-        """A tensor of `type` that stands for a buffer."""
-        if cast(Any, buffer.type).element_type != buffer_type(type).element_type:
+        """A tensor of `type` that stands for a buffer, or for its copy in the type's space."""
+
+        def provisional(op: Operation) -> SSAValue:
+            self.scaffolding[scope.insert(op)] = None
+            return op.results[0]
+
+        given, wanted = cast(MemRefType, buffer.type), self.type_for(type)
+        if given.element_type != wanted.element_type:
             raise Error(f"a {type} cannot be kept in a buffer")
-        if buffer.type != buffer_type(type):
-            buffer = scope.insert(memref.CastOp.get(buffer, buffer_type(type))).dest
-            self._scaffolding.append(buffer.op)
-        view = scope.insert(bufferization.ToTensorOp(buffer)).tensor
-        self._scaffolding.append(view.op)
-        if view.type != type:  # it has an encoding
-            view = scope.insert(tensor.CastOp(view, cast(Any, type))).dest
-            self._scaffolding.append(view.op)
+        if given.memory_space != wanted.memory_space:
+            buffer = self.copy(buffer, scope, wanted.memory_space)
+        if buffer.type != wanted:
+            buffer = provisional(memref.CastOp.get(buffer, wanted))
+        border = buffer  # xDSL's `to_tensor` takes neither a memory space nor an encoding
+        if wanted != (plain := _in_space(wanted, NoneAttr())):
+            border = provisional(memref.MemorySpaceCastOp(buffer, plain))
+        view = provisional(bufferization.ToTensorOp(border))
+        if view.type != type:
+            view = provisional(tensor.CastOp(view, cast(Any, type)))
         self._viewed[view] = buffer
+        self._views[_root(buffer)].append(view)
         return view
 
     def borrow(self, value: SSAValue, scope: BlockWriter) -> SSAValue:
@@ -132,48 +159,93 @@ class Buffers:
         if value in self._viewed:
             return self._viewed[value]
         if (dense := constant_value(value)) is not None:
+            self._constants[cast(Operation, value.owner)] = None
             return self.constant(dense, scope)
         if type != (plain := TensorType(type.element_type, type.shape)):
             value = scope.insert(tensor.CastOp(value, plain)).dest
         border = bufferization.ToBufferOp.build(
-            operands=[value], result_types=[buffer_type(type)], properties={"read_only": UnitAttr()}
+            operands=[value],
+            result_types=[self.type_for(plain)],
+            properties={"read_only": UnitAttr()},
         )
-        return scope.insert(border).memref
+        buffer, wanted = scope.insert(border).memref, self.type_for(type)
+        if buffer.type != wanted:
+            buffer = scope.insert(memref.MemorySpaceCastOp(buffer, wanted)).dest
+        return buffer
+
+    def take(self, value: SSAValue, scope: BlockWriter, keeps_elements: bool = True) -> SSAValue:
+        """A buffer that an op may write: the tensor's own if that op is all that still uses it."""
+        buffer = self.borrow(value, scope)
+        root = _root(buffer)
+        uses = (use for view in reversed(self._views[root]) for use in view.uses)
+        if self._is_owned(root, scope) and len(list(islice(uses, 2))) == 1:
+            self._views[root] = [value]  # so that a long chain of updates takes linear time
+            return buffer
+        return self.copy(buffer, scope) if keeps_elements else self._like(buffer, scope)
+
+    def _is_owned(self, root: SSAValue, scope: BlockWriter) -> bool:
+        return root in self._owned and _block_of(root) is scope.block
+
+    def holds(self, value: SSAValue) -> bool:
+        return value in self._viewed
+
+    def disown(self, buffer: SSAValue) -> None:
+        """Leaves it to someone else to free a buffer."""
+        del self._owned[_root(buffer)]
 
     def lend(self, op: Operation) -> None:
         """Replaces an op's tensor operands by buffers that it may only read."""
-        scope = _before(op)
+        scope = writer_before(op)
         op.operands = [self.borrow(operand, scope) for operand in op.operands]
 
     def hand_over(self, op: Operation) -> None:
         """Replaces an op's tensor operands by buffers whose ownership passes to the op."""
-        scope = _before(op)
+        scope = writer_before(op)
         for position, operand in enumerate(op.operands):
-            if (buffer := self.borrow(operand, scope)) is operand:
-                continue
-            root = _without_casts(buffer)
-            is_last_use = op.has_trait(IsTerminator) and _block_of(root) is op.parent
-            if not (is_last_use and root in self._owned):
-                root = buffer = self._copy(buffer, scope)
-            del self._owned[root]
-            op.operands[position] = buffer
+            if isinstance(operand.type, TensorType):
+                buffer = self._viewed.get(operand, operand)
+                if not (op.has_trait(IsTerminator) and self._is_owned(_root(buffer), scope)):
+                    buffer = self.take(op.operands[position], scope)
+                self.disown(buffer)
+                op.operands[position] = buffer
 
-    def _copy(self, buffer: SSAValue, scope: BlockWriter) -> SSAValue:
-        sizes = [
-            scope.insert(memref.DimOp(buffer, scope.index(axis))).result
-            for axis, size in enumerate(cast(Any, buffer.type).get_shape())
-            if size == DYNAMIC_INDEX
-        ]
-        copy = self.allocate(buffer.type, sizes, scope)
+    def copy(
+        self, buffer: SSAValue, scope: BlockWriter, space: Attribute | None = None
+    ) -> SSAValue:
+        copy = self._like(buffer, scope, space)
         scope.insert(memref.CopyOp(buffer, copy))
         return copy
+
+    def _like(
+        self, buffer: SSAValue, scope: BlockWriter, space: Attribute | None = None
+    ) -> SSAValue:
+        type = cast(MemRefType, buffer.type)
+        sizes = [each for each in sizes_of(buffer, scope) if isinstance(each, SSAValue)]
+        return self.allocate(
+            _in_space(type, type.memory_space if space is None else space), sizes, scope
+        )
+
+    def replace(
+        self, op: Operation, values: Sequence[SSAValue], scope: BlockWriter
+    ) -> list[SSAValue]:
+        """Erases an op, given a buffer for each of its tensors. Gives what its users now use."""
+        successors: list[SSAValue] = []
+        for old, new in zip(op.results, values, strict=True):
+            if isa(old.type, TensorType):
+                new.name_hint = new.name_hint or old.name_hint
+                new = self.view(new, old.type, scope)
+            self.succeed(old, new)
+            old.replace_all_uses_with(new)
+            successors.append(new)
+        Rewriter.erase_op(op)
+        return successors
 
     def retype(self, values: Sequence[SSAValue], is_owned: bool) -> None:
         """Turns the tensors among results, or among block arguments, into buffers."""
         for value in values:
             if isa(type := value.type, TensorType):
                 uses, owner = list(value.uses), value.owner
-                buffer = Rewriter.replace_value_with_new_type(value, buffer_type(type))
+                buffer = Rewriter.replace_value_with_new_type(value, self.type_for(type))
                 view = self.view(buffer, type, BlockWriter(Builder(_after(owner)), UnknownLoc()))
                 self.succeed(value, view)
                 for use in uses:
@@ -181,20 +253,52 @@ class Buffers:
                 if is_owned:
                     self._owned[buffer] = None
 
+    def lower_structure(self, op: Operation) -> None:
+        """Puts memrefs in place of the tensors that pass through functions and control flow."""
+        match op:
+            case func.FuncOp(function_type=FunctionType(inputs=inputs, outputs=outputs)):
+                op.function_type = FunctionType.from_lists(
+                    list(map(self.type_for, inputs)), list(map(self.type_for, outputs))
+                )
+                if (entry := op.body.blocks.first) is not None:
+                    self.retype(entry.args, is_owned=False)
+            case func.CallOp():
+                self.lend(op)
+                self.retype(op.results, is_owned=True)
+            case func.ReturnOp():
+                self.hand_over(op)
+            case _ if isinstance(op, _CONTROL_FLOW):
+                self.hand_over(op)
+                for block in (block for region in op.regions for block in region.blocks):
+                    self.retype(block.args, is_owned=True)
+                self.retype(op.results, is_owned=True)
+            case scf.YieldOp() | scf.ConditionOp() if isinstance(op.parent_op(), _CONTROL_FLOW):
+                self.hand_over(op)
+            case tensor.ExtractOp() | tensor.DimOp() if isa(op.operands[0].type, TensorType):
+                scope = writer_before(op)
+                source, *indices = (self.borrow(each, scope) for each in op.operands)
+                is_load = isinstance(op, tensor.ExtractOp)
+                new = (
+                    memref.LoadOp.get(source, indices)
+                    if is_load
+                    else memref.DimOp(source, indices[0])
+                )
+                new.attributes, new.results[0].name_hint = op.attributes, op.result.name_hint
+                self.replace(op, scope.insert(new).results, scope)
+            case _:
+                pass
+
     def finish(self, module: ModuleOp) -> None:
         """Removes the unused stand-in tensors, frees the owned buffers, and adds the globals."""
-        for op in reversed(self._scaffolding):
+        for op in (*reversed(self.scaffolding), *self._constants):
             if op.results[0].first_use is None:
                 Rewriter.erase_op(op)
-        positions: dict[Operation, int] = {}
-        for position, op in enumerate(list(module.walk())):
-            positions[op] = position
+        positions = {op: position for position, op in enumerate(module.walk())}
         for buffer in reversed(self._owned):
-            if (point := _end_of_life(buffer, positions)) is not None:
+            if buffer.first_use is None and isinstance(buffer.owner, memref.AllocOp):
+                Rewriter.erase_op(buffer.owner)
+            elif (point := _end_of_life(buffer, positions)) is not None:
                 Rewriter.insert_op(memref.DeallocOp.get(buffer), point)
-        for op in positions:
-            if isinstance(op, ConstantOp | arith.ConstantOp):
-                _retire_constant(op)
         for (home, _), held in reversed(self._globals.items()):
             Rewriter.insert_op(held, InsertPoint.at_start(home.body.block))
 
@@ -203,23 +307,14 @@ def _after(owner: Operation | Block) -> InsertPoint:
     return InsertPoint.at_start(owner) if isinstance(owner, Block) else InsertPoint.after(owner)
 
 
-def _retire_constant(op: ConstantOp | arith.ConstantOp) -> None:
-    if op.result.first_use is None:
-        Rewriter.erase_op(op)
-    elif isinstance(op, ConstantOp):
-        value = write_constant(_before(op), op)
-        cast(Operation, value.owner).attributes.update(op.attributes)
-        Rewriter.replace_op(op, [], [value])
-
-
 def _end_of_life(buffer: SSAValue, positions: dict[Operation, int]) -> InsertPoint | None:
     """Where a buffer can be freed, unless it may outlive its block."""
     block, users, aliases = _block_of(buffer), list[Operation](), [buffer]
     while aliases:
         for use in aliases.pop().uses:
             users.append(use.operation)
-            if isinstance(use.operation, memref.CastOp):
-                aliases.append(use.operation.dest)
+            if isinstance(use.operation, _ALIASING):
+                aliases.append(use.operation.results[0])
     ancestors = [block.find_ancestor_op_in_block(user) for user in users]
     if None in ancestors:
         return None

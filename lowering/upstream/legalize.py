@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     TensorType,
 )
+from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
@@ -25,12 +26,13 @@ from ...dialects.core.types import dtype_name
 from ...dialects.rules import registry
 from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.expand import descend, expand_in_place, no_legalizer, replace_op
-from ...dialects.rules.externs import declare_externs
+from ...dialects.rules.externs import declare_externs, extern_name, is_offloaded
 from ...dialects.rules.formula import FormulaOp
 from ...dialects.rules.origins import entry_checks, has_dims
 from ...dialects.te.tensor import Formula
 from ...passes.counters import lower_counters
 from .named_ops import repair_bodies
+from .naming import use_named_op
 from .to_linalg import write_formula
 from .writer import BlockWriter, signless_type
 
@@ -46,6 +48,8 @@ class LegalizeOp(RewritePattern):
     _analysis: SizeAnalysis = field(default_factory=SizeAnalysis, init=False, compare=False)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if is_offloaded(op):
+            return
         if isinstance(op, func.FuncOp) and self.checks and op.body.blocks and has_dims(op):
             rewriter.insertion_point = InsertPoint.at_start(op.body.blocks[0])
             with located(op):
@@ -61,8 +65,10 @@ class LegalizeOp(RewritePattern):
                 values = write_formula(scope, op.formula.data, op.operands)
                 self._analysis.bind(values, specs)
                 replace_op(op, values, rewriter)
-            elif any(fnmatchcase(op.name, pattern) for pattern in self.keep):
+            elif is_kept(op.name, self.keep):
                 return
+            elif extern_name(op) and self.checks:
+                scope.check(self._analysis.checks(op))
             elif isinstance(op, ConstantOp):
                 replace_op(op, [write_constant(scope, op)], rewriter)
             elif registry.lookup(op.name, registry.LEGALIZER):
@@ -74,6 +80,10 @@ class LegalizeOp(RewritePattern):
             elif chain:  # The driver does not visit the regions of new ops.
                 for each in [e for r in op.regions for block in r.blocks for e in block.ops]:
                     self._legalize(each, rewriter, chain)
+
+
+def is_kept(name: str, keep: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in keep)
 
 
 def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
@@ -111,13 +121,19 @@ class LegalizePass(ModulePass):
     """Ops to leave for another back end, as glob patterns: `keep="relax.nn.conv2d","npu.*"`."""
     checks: bool = True
     """Whether sizes that cannot be proven to fit get a `cf.assert`."""
+    named: bool = False
+    """Whether to write a named `linalg` op, and not a `linalg.generic`, wherever one fits."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not any(fnmatchcase(registry.COUNTER, pattern) for pattern in self.keep):
+        if not is_kept(registry.COUNTER, self.keep):
             lower_counters(op)
+        given = set(op.walk())
         with brief_errors():
             pattern = LegalizeOp(self.keep, self.checks)
             PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(op)
         declare_externs(op)
+        for each in list(op.walk()) if self.named else ():
+            if isinstance(each, linalg.GenericOp) and each not in given:
+                use_named_op(each)
         repair_bodies(op)
         keep_constants_exact(op)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, DenseResourceAttr, TensorType
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.utils.hints import isa
 
@@ -17,7 +17,16 @@ from ...dialects.core.resources import resolve
 from ...dialects.core.sizes import equal, maximum, require
 from ...dialects.te import Expr, Extent, Tensor
 from ...dialects.te.bounds import clamp_index, confined_load, is_inside
-from ...dialects.te.expr import Update, Var, as_expr, as_extent, exact_size, fold_results
+from ...dialects.te.expr import (
+    Const,
+    Update,
+    Var,
+    as_expr,
+    as_extent,
+    exact_size,
+    fold_results,
+    same_extent,
+)
 from ...dialects.te.simplify import simplify
 from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
@@ -77,21 +86,23 @@ def _dtype(value: SSAValue) -> str:
     return scalar_dtype(cast(Any, value.type).element_type)
 
 
-def read_linalg(op: Operation, graph: StageGraph) -> list[Tensor]:
+def read_linalg(op: Operation, graph: StageGraph) -> tuple[list[Tensor], Sequence[Var]]:
+    """Gives the op's results, and its loops."""
     if not op.results:
         raise unreadable(op, "works on buffers, which only the interpreter backend runs")
     if not isinstance(op, LOOP_NESTS):
         raise unreadable(op)
-    return _read_structured(op, indexing_maps(op), body_of(op).block, graph)
+    maps, operands = indexing_maps(op), [graph[each] for each in op.operands]
+    shapes = [each.shape if isinstance(each, Tensor) else () for each in operands]
+    loops = axes_over(loop_extents(op, maps, shapes))
+    return _read_structured(op, maps, loops, graph), loops
 
 
 def _read_structured(
-    op: Operation, maps: Sequence[AffineMap], body: Block, graph: StageGraph
+    op: Operation, maps: Sequence[AffineMap], loops: Sequence[Var], graph: StageGraph
 ) -> list[Tensor]:
-    operands, count = [graph[each] for each in op.operands], len(op.results)
+    operands, count, body = [graph[e] for e in op.operands], len(op.results), body_of(op).block
     inputs, inits = operands[:-count], cast(list[Tensor], operands[-count:])
-    shapes = [each.shape if isinstance(each, Tensor) else () for each in operands]
-    loops = axes_over(loop_extents(op, maps, shapes))
     positions = [[_evaluate(result, loops) for result in each.results] for each in maps]
 
     def step(held: Sequence[Expr]) -> list[Expr]:
@@ -106,9 +117,9 @@ def _read_structured(
             raise unreadable(op, "yields values whose types are not those of its results")
         return results
 
-    written = positions[-count:]
+    written = list(map(_with_unit_axes, positions[-count:], inits))
     parallel = set(written[0]).intersection(loops)
-    if all(len(at) == len(parallel) and set(at) == parallel for at in written):
+    if all(_is_one_to_one(at) and set(at).intersection(loops) == parallel for at in written):
         results = [element(init, at) for init, at in zip(inits, written)]
         if reduced := [axis for axis in loops if axis not in parallel]:
             carried = [Var("carried", dtype=init.dtype) for init in inits]
@@ -118,8 +129,20 @@ def _read_structured(
         return [define(cast(list[Var], at), each, op.name) for at, each in zip(written, results)]
     if count > 1:
         raise unreadable(op, "has several results that are not indexed by the same loops")
-    current = Tensor(inits[0].shape, inits[0].dtype)
-    return [updated(inits[0], loops, written[0], step([element(current, written[0])])[0], current)]
+    current, at = Tensor(inits[0].shape, inits[0].dtype), positions[-1]
+    return [updated(inits[0], loops, at, step([element(current, at)])[0], current)]
+
+
+def _with_unit_axes(indices: Sequence[Expr], output: Tensor) -> list[Expr]:
+    """A reduction that keeps its axes writes them at 0. Each gets a loop of one trip."""
+    return [
+        Var("i", 1) if isinstance(index, Const) and same_extent(size, 1) else index
+        for index, size in zip(indices, output.shape)
+    ]
+
+
+def _is_one_to_one(indices: Sequence[Expr]) -> bool:
+    return all(isinstance(each, Var) for each in indices) and len(set(indices)) == len(indices)
 
 
 def loop_extents(
@@ -240,17 +263,22 @@ def _concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return te.compute([*parts[0].shape[:axis], total, *parts[0].shape[axis + 1 :]], pick)
 
 
+def kept_axes(sizes: Sequence[int], declared: Sequence[int]) -> list[int]:
+    """The axes of a slice that its type has. That may leave out those of size 1."""
+    kept: list[int] = []
+    for axis, size in enumerate(sizes):
+        if len(kept) < len(declared) and (size != 1 or declared[len(kept)] == 1):
+            kept.append(axis)
+    return kept
+
+
 def _slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, graph: StageGraph) -> Tensor:
     offsets = _mixed(op.static_offsets, op.offsets, graph)
     strides = _mixed(op.static_strides, op.strides, graph)
     given, static = iter(op.sizes), op.static_sizes.get_values()
     sizes = [graph.extent(next(given)) if n == DYNAMIC_INDEX else n for n in static]
     part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
-    # The part may leave out axes of size 1.
-    declared, kept = cast(TensorType, part.type).get_shape(), list[int]()
-    for axis, size in enumerate(static):
-        if len(kept) < len(declared) and (size != 1 or declared[len(kept)] == 1):
-            kept.append(axis)
+    kept = kept_axes(static, cast(TensorType, part.type).get_shape())
     shape, source = [sizes[axis] for axis in kept], graph.tensor(op.source)
 
     def place(indices: Sequence[Expr]) -> list[Expr]:

@@ -5,9 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import AffineMapAttr
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
@@ -25,6 +23,7 @@ from ...dialects.te.expr import (
 )
 from ...dialects.te.simplify import node_of, to_affine
 from ...dialects.te.tensor import Formula, schedule
+from .named_ops import generic_op
 from .writer import BlockWriter, signless_type, unguarded
 
 _Input = tuple[SSAValue, Sequence[AffineExpr]]
@@ -139,15 +138,8 @@ def _generic(
         inner.bind(node, partial(inner.convert, argument, signless_type(node.dtype)))
     inner.insert(linalg.YieldOp(inner.element(body)))
 
-    op = linalg.GenericOp(
-        [value for value, _ in operands[:-1]],
-        [output],
-        Region(inner.block),
-        [AffineMapAttr(AffineMap(len(axes), 0, tuple(indices))) for _, indices in operands],
-        [IteratorTypeAttr.parallel()] * len(parallel)
-        + [IteratorTypeAttr.reduction()] * len(reduced),
-        [output.type],
-    )
+    maps = [AffineMap(len(axes), 0, tuple(indices)) for _, indices in operands]
+    op = generic_op([value for value, _ in operands], maps, Region(inner.block))
     return scope.insert(op).results[0]
 
 

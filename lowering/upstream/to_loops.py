@@ -1,26 +1,31 @@
 """`relax-to-loops`: from relax, or what it legalizes to, down to `scf` loops over memrefs."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
+from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects import func, memref, scf, tensor
-from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType, UnknownLoc
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects import arith, func, memref, tensor
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, NoneAttr, TensorType, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_side_effect_free
+from xdsl.utils.hints import isa
 
-from ...dialects.core.constant import constant_value
+from ...dialects.core.constant import ConstantOp, constant_value
 from ...dialects.core.dense import keep_constants_exact, to_dense
 from ...dialects.core.errors import Error, located
 from ...dialects.rules import registry
+from ...dialects.rules.analysis import SizeAnalysis, has_sizes
 from ...dialects.rules.expand import expand_in_place
+from ...dialects.rules.externs import extern_name, is_offloaded
 from ...dialects.rules.formula import FormulaOp
+from ...dialects.rules.inference import Known
 from ...dialects.rules.operation import RegisteredOp
 from ...dialects.rules.origins import entry_checks, origin_of
 from ...dialects.te.expr import Compute, Tensor, Update, from_size
@@ -30,7 +35,9 @@ from ...passes.fusion_groups import GROUP
 from ..stages.effects import Effect, ReadSize, Require
 from ..stages.fusion import fuse
 from ..upstream.reader import UpstreamGraph
-from .buffers import Buffers, buffer_type
+from .buffers import Buffers, writer_before
+from .legalize import is_kept, write_constant
+from .outside_calls import lowering_outside_calls
 from .read_control import NeedsJumps, is_update_nest
 from .read_scalars import is_scalar_op
 from .writer import BlockWriter
@@ -48,32 +55,79 @@ class ToLoopsPass(ModulePass):
     checks: bool = True
     """Whether sizes that cannot be proven to fit get a `cf.assert`."""
 
+    keep: tuple[str, ...] = ()
+    """Ops to leave on tensors for another back end, as glob patterns."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower_counters(op)
-        buffers = Buffers(self.checks)
-        _lower_regions(op, buffers)
-        buffers.finish(op)
-        keep_constants_exact(op)
+        with lowering_outside_calls(op):
+            lower_to_loops(op, SizedBuffers(self.checks, self.keep))
 
 
-def _lower_regions(parent: Operation, buffers: Buffers) -> None:
+class SizedBuffers(Buffers):
+    """Also follows sizes, while the values at which they start are replaced."""
+
+    def __init__(self, checks: bool = True, keep: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.checks, self.keep, self.analysis = checks, keep, SizeAnalysis()
+        self.successors: dict[Any, SSAValue] = {}
+        """What has taken the place of each value at which a size may start."""
+
+    def study(self, op: Operation) -> None:
+        """Works out the sizes of what an op defines, while it is still an op on tensors."""
+        arguments = (each for region in op.regions for b in region.blocks for each in b.args)
+        for value in filter(has_sizes, (*arguments, *op.results)):
+            self.analysis[value]
+
+    def succeed(self, old: SSAValue, new: SSAValue, known: Known | None = None) -> None:
+        self.successors[old] = new
+        if has_sizes(old):
+            self.analysis.bind([new], [self.analysis[old] if known is None else known])
+
+    def writer(self, point: InsertPoint, location: LocationAttr) -> BlockWriter:
+        scope = BlockWriter(Builder(point), location)
+        scope.locate = lambda value: self.borrow(self._latest(value), scope)
+        return scope
+
+    def _latest(self, value: Any) -> SSAValue:
+        while value in self.successors:
+            value = self.successors[value]
+        return value
+
+
+def lower_to_loops(module: ModuleOp, buffers: SizedBuffers) -> None:
+    if not is_kept(registry.COUNTER, buffers.keep):
+        lower_counters(module)
+    _lower_regions(module, buffers)
+    buffers.finish(module)
+    for op in list(module.walk()):
+        if isinstance(op, ConstantOp | arith.ConstantOp) and not is_offloaded(op):
+            _retire_constant(op, buffers.keep)
+    keep_constants_exact(module)
+
+
+def _lower_regions(parent: Operation, buffers: SizedBuffers) -> None:
     for region in parent.regions:
         for block in region.blocks:
             _lower_block(block, buffers)
 
 
-def _lower_block(block: Block, buffers: Buffers) -> None:
+def _lower_block(block: Block, buffers: SizedBuffers) -> None:
     run, pending = _Run(block, buffers), list(block.ops)[::-1]
     while pending:
         op = pending.pop()
+        if op in buffers.scaffolding or is_offloaded(op):
+            continue
         if op.results and constant_value(op.results[0]) is not None:
             continue  # each of its users reads it
-        is_alone = registry.lookup(op.name, registry.STATEFUL) and _is_formula(op)
+        stays = is_kept(op.name, buffers.keep)
+        is_alone = registry.lookup(op.name, registry.STATEFUL) and _is_formula(op) and not stays
         if is_alone:
             run = run.finish(InsertPoint.before(op))
         try:
-            is_taken = run.take(op)
+            is_taken = not stays and run.take(op)
         except NeedsJumps:
+            if not registry.lookup(op.name, registry.LEGALIZER):
+                raise
             run = run.finish(InsertPoint.before(op))
             pending += _expanded(op, buffers)[::-1]
             continue
@@ -87,7 +141,7 @@ def _lower_block(block: Block, buffers: Buffers) -> None:
     run.finish(InsertPoint.at_end(block))
 
 
-def _expanded(op: Operation, buffers: Buffers) -> list[Operation]:
+def _expanded(op: Operation, buffers: SizedBuffers) -> list[Operation]:
     """Puts in place of an op the simpler ones that its legalizer gives, among them control flow."""
     previous, block, rewriter = op.prev_op, cast(Block, op.parent), PatternRewriter(op)
 
@@ -116,57 +170,47 @@ def _is_formula(op: Operation) -> bool:
     return gives_tensors and (op.name.startswith(("linalg.", "tensor.")) or is_scalar_op(op))
 
 
-def _lower_structure(op: Operation, buffers: Buffers) -> None:
-    """Puts memrefs in place of the tensors that pass through functions and control flow."""
+def _lower_structure(op: Operation, buffers: SizedBuffers) -> None:
     buffers.study(op)
-    match op:
-        case func.FuncOp(function_type=FunctionType(inputs=inputs, outputs=outputs)):
-            has_tensors = any(isinstance(each, TensorType) for each in inputs)
-            op.function_type = FunctionType.from_lists(
-                [buffer_type(each) for each in inputs], [buffer_type(each) for each in outputs]
-            )
-            if (entry := op.body.blocks.first) is not None:
-                checks = entry_checks(op) if has_tensors and buffers.checks else []
-                buffers.retype(entry.args, is_owned=False)
-                buffers.writer(InsertPoint.at_start(entry), op.location).check(checks)
-        case func.CallOp():
-            buffers.lend(op)
-            buffers.retype(op.results, is_owned=True)
-        case func.ReturnOp():
-            buffers.hand_over(op)
-        case scf.IfOp() | scf.ForOp() | scf.WhileOp() | scf.IndexSwitchOp():
-            buffers.hand_over(op)
-            for region in op.regions:
-                for block in region.blocks:
-                    buffers.retype(block.args, is_owned=True)
-            buffers.retype(op.results, is_owned=True)
-        case scf.YieldOp() | scf.ConditionOp() if isinstance(
-            op.parent_op(), scf.IfOp | scf.ForOp | scf.WhileOp | scf.IndexSwitchOp
-        ):
-            buffers.hand_over(op)
-        case tensor.ExtractOp() if _has_tensors(op):
-            buffers.lend(op)
-            _swap(op, memref.LoadOp.get(op.operands[0], op.indices), buffers)
-        case tensor.DimOp() if _has_tensors(op):
-            buffers.lend(op)
-            _swap(op, memref.DimOp(op.source, op.index), buffers)
-        case _:
-            pass
+    entry = op.body.blocks.first if isinstance(op, func.FuncOp) else None
+    has_tensors = entry is not None and any(
+        isinstance(each, TensorType) for each in entry.arg_types
+    )
+    checks = entry_checks(cast(func.FuncOp, op)) if has_tensors and buffers.checks else []
+    if extern_name(op) and buffers.checks:
+        buffers.writer(InsertPoint.before(op), op.location).check(buffers.analysis.checks(op))
+    buffers.lower_structure(op)
+    if entry is not None:
+        buffers.writer(InsertPoint.at_start(entry), op.location).check(checks)
     _lower_regions(op, buffers)
 
 
-def _swap(old: Operation, new: Operation, buffers: Buffers) -> None:
-    new.location, new.attributes = old.location, old.attributes
-    buffers.succeed(old.results[0], new.results[0])
-    Rewriter.replace_op(old, new)
+def _retire_constant(op: ConstantOp | arith.ConstantOp, keep: Sequence[str]) -> None:
+    if op.result.first_use is None:
+        Rewriter.erase_op(op)
+    elif isinstance(op, ConstantOp) and not is_kept(op.name, keep):
+        value = write_constant(writer_before(op), op)
+        cast(Operation, value.owner).attributes.update(op.attributes)
+        Rewriter.replace_op(op, [], [value])
+
+
+@dataclass
+class _KeepingGraph(UpstreamGraph):
+    keep: Sequence[str] = ()
+
+    def add(self, op: Operation, chain: Sequence[str] = ()) -> None:
+        """Stops at what a legalizer answers with, if that has to stay an op."""
+        if extern_name(op) or (is_kept(op.name, self.keep) and registry.find(op.name)):
+            raise NeedsJumps(f"{op.name}: has to stay an op, so it cannot be part of a formula")
+        super().add(op, chain)
 
 
 class _Run:
     """Consecutive tensor ops, which are fused and written as loops where the run ends."""
 
-    def __init__(self, block: Block, buffers: Buffers) -> None:
+    def __init__(self, block: Block, buffers: SizedBuffers) -> None:
         self._buffers = buffers
-        self._graph = UpstreamGraph(buffers.analysis)
+        self._graph = _KeepingGraph(buffers.analysis, keep=buffers.keep)
         self._ops: list[Operation] = []
         self._scope = buffers.writer(InsertPoint.at_end(block), UnknownLoc())
         self._bound: set[object] = set()
@@ -229,12 +273,13 @@ class _Run:
         effects = [each for each in self._graph.effects if each.tensors or self._buffers.checks]
         roots = [*(t for each in effects for t in each.tensors), *map(self._graph.tensor, needed)]
         fused = dict(zip(roots, fuse(roots, self._graph.barriers)))
+        homes = {fused[self._graph.tensor(value)]: value for value in needed}
         stages, written = iter(schedule(fused.values())), dict[Tensor, Operation | None]()
 
         def compute(root: Tensor) -> Tensor:
             while fused[root] not in written:
                 stage = next(stages)
-                written[stage] = self._write(stage) if stage.stage else None
+                written[stage] = self._write(stage, homes.get(stage)) if stage.stage else None
             return fused[root]
 
         for effect in effects:
@@ -262,24 +307,26 @@ class _Run:
         size.name_hint = origin.name if SSAValue.is_valid_name(origin.name) else None
         self._buffers.successors[origin.value] = size
 
-    def _write(self, result: Tensor) -> Operation:
-        """Writes one stage into a new buffer, and gives its outermost op."""
-        scope, stage = self._scope, result.stage
-        type = buffer_type(result.spec.to_type())
+    def _write(self, result: Tensor, value: OpResult | None) -> Operation:
+        """Writes one stage into a new buffer, in the space of `value`. Gives its outermost op."""
+        scope, stage, plain = self._scope, result.stage, result.spec.to_type()
+        encoding = _encoding(value) if value else plain.encoding
+        with located(value.op) if value else nullcontext():
+            type = self._buffers.type_for(TensorType(plain.element_type, plain.shape, encoding))
         buffer = self._buffers.allocate(type, scope.dynamic_sizes(result.shape), scope)
         scope.bind(result, buffer)
         if isinstance(stage, Update):
             scope.insert(memref.CopyOp(scope.tensor(stage.initial), buffer))
             scope.bind(stage.current, buffer)
-            indices, value = stage.indices, stage.value
+            indices, element = stage.indices, stage.value
         else:
             assert isinstance(stage, Compute)
-            indices, value = stage.axes, stage.body
+            indices, element = stage.axes, stage.body
 
         def store(inner: BlockWriter, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
             inner.holds_loads |= isinstance(stage, Update)
             position = [inner.index(index) for index in indices]
-            inner.insert(memref.StoreOp.get(inner.element(value), buffer, position))
+            inner.insert(memref.StoreOp.get(inner.element(element), buffer, position))
             return ()
 
         scope.loops(stage.axes, (), store)
@@ -287,8 +334,13 @@ class _Run:
         return cast(Operation, after.prev_op if after else scope.block.last_op)
 
 
+def _encoding(value: SSAValue) -> Attribute:
+    return value.type.encoding if isa(value.type, TensorType) else NoneAttr()
+
+
 def _must_exist(op: Operation, result: SSAValue, run: set[Operation]) -> bool:
-    """Whether a result is needed after its run, is a side effect, or has attributes to keep."""
-    is_marked = op.attributes.keys() - {GROUP} and result.first_use is not None
+    """Whether a result is needed after its run, is a side effect, or has marks to keep."""
+    has_marks = op.attributes.keys() - {GROUP} or _encoding(result) != NoneAttr()
+    is_marked = has_marks and result.first_use is not None
     is_stateful = registry.lookup(op.name, registry.STATEFUL)
     return bool(is_stateful or is_marked) or any(use.operation not in run for use in result.uses)

@@ -1,17 +1,26 @@
 """`memref`, `tensor` and `bufferization` on NumPy arrays, with every index checked."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from xdsl.dialects import bufferization, memref, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, ShapedType, i1
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    ShapedType,
+    i1,
+)
 from xdsl.ir import Operation
 
 from ...dialects.core.dense import Dense, check_length
 from ...dialects.core.errors import Error, describe_location
 from ...dialects.core.types import Array
+from ...lowering.upstream.read_tensors import kept_axes
 from .values import Function, Semantics, storage_dtype
 
 _FREED = 0xA5
@@ -104,6 +113,58 @@ def _cast(op: Operation) -> Function:
     return checked
 
 
+def _mixed(static: DenseArrayBase[Any], given: Iterator[int]) -> list[int]:
+    return [next(given) if n == DYNAMIC_INDEX else int(n) for n in static.get_values()]
+
+
+def _reshaped(op: Operation, array: Array, shape: Sequence[int]) -> Array:
+    """A view, since a write to it must reach `array`."""
+    if min(shape, default=0) >= 0 and math.prod(shape) == array.size:
+        view = array.reshape(shape)
+        if not array.size or np.may_share_memory(view, array):
+            return view
+    raise fault(op, f"cannot view the shape {array.shape} as {tuple(shape)}")
+
+
+def _collapse(op: memref.CollapseShapeOp, array: Array) -> Array:
+    groups = ([array.shape[axis.value.data] for axis in group] for group in op.reassociation)
+    return _reshaped(op, array, list(map(math.prod, groups)))
+
+
+def _expand(op: memref.ExpandShapeOp, array: Array, *sizes: int) -> Array:
+    return _reshaped(op, array, _mixed(op.static_output_shape, iter(sizes)))
+
+
+def _window(op: memref.SubviewOp | memref.ReinterpretCastOp, values: Sequence[int]):
+    given = iter(values)
+    return [_mixed(each, given) for each in (op.static_offsets, op.static_sizes, op.static_strides)]
+
+
+def _subview(op: memref.SubviewOp, array: Array, *values: int) -> Array:
+    offsets, sizes, strides = _window(op, values)
+    if min(sizes, default=0) < 0:
+        raise fault(op, f"a size must not be negative, but they are {sizes}")
+    kept = kept_axes(op.static_sizes.get_values(), op.result.type.get_shape())
+    if 0 not in sizes:
+        check_indices(op, array, offsets)
+        check_indices(op, array, [o + (n - 1) * s for o, n, s in zip(offsets, sizes, strides)])
+    start = array[(*(slice(offset, None) for offset in offsets), ...)]
+    return as_strided(
+        start,
+        [sizes[axis] for axis in kept],
+        [array.strides[axis] * strides[axis] for axis in kept],
+    )
+
+
+def _reinterpret(op: memref.ReinterpretCastOp, array: Array, *values: int) -> Array:
+    (offset,), sizes, strides = _window(op, values)
+    width = array.itemsize
+    try:
+        return np.ndarray(sizes, array.dtype, array, offset * width, [n * width for n in strides])
+    except (TypeError, ValueError):
+        raise fault(op, f"cannot view the shape {array.shape} as {tuple(sizes)}") from None
+
+
 def _size(op: Operation, array: Array, axis: int) -> int:
     if not 0 <= axis < array.ndim:
         raise fault(op, f"axis {axis} is outside the shape {array.shape}")
@@ -119,9 +180,13 @@ ARRAY_SEMANTICS: Semantics = {
     **dict.fromkeys([memref.AllocOp, memref.AllocaOp, tensor.EmptyOp], _allocate),
     **dict.fromkeys([memref.LoadOp, tensor.ExtractOp], _load),
     **dict.fromkeys([memref.StoreOp, tensor.InsertOp], _store),
-    **dict.fromkeys([memref.CastOp, tensor.CastOp], _cast),
+    **dict.fromkeys([memref.CastOp, memref.MemorySpaceCastOp, tensor.CastOp], _cast),
     **dict.fromkeys([memref.DimOp, tensor.DimOp], lambda op: partial(_size, op)),
     **dict.fromkeys([bufferization.ToTensorOp, bufferization.ToBufferOp], lambda _: np.copy),
+    memref.CollapseShapeOp: lambda op: partial(_collapse, op),
+    memref.ExpandShapeOp: lambda op: partial(_expand, op),
+    memref.ReinterpretCastOp: lambda op: partial(_reinterpret, op),
+    memref.SubviewOp: lambda op: partial(_subview, op),
     memref.CopyOp: _copy,
     memref.DeallocOp: lambda op: partial(_free, op),
 }

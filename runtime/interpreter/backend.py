@@ -4,38 +4,46 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import cast
 
-from xdsl.context import Context
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr, TensorType
 from xdsl.interpreter import Interpreter, PythonValues
 from xdsl.interpreters.affine import AffineFunctions
 from xdsl.interpreters.cf import CfFunctions
 from xdsl.interpreters.scf import ScfFunctions
+from xdsl.ir import Attribute
 from xdsl.traits import SymbolTable
 from xdsl.utils.exceptions import InterpretationError
 
 from ...dialects.core.errors import Error, located
 from ...dialects.core.types import Array, TensorSpec
-from ...dialects.rules.externs import extern_name, split_operands
+from ...dialects.rules.externs import COMPOSITE, extern_name, split_operands
 from ...lowering.upstream.legalize import brief_errors
-from ...lowering.upstream.to_loops import ToLoopsPass
+from ...lowering.upstream.to_loops import SizedBuffers, lower_to_loops
 from ..externs import Externs
 from .implementations import Counts, Implementation, as_functions, box_all, install
 from .loops import PreparedLoop
 from .values import Semantics, from_numpy, to_numpy, unbox
 
 
+class _HostBuffers(SizedBuffers):
+    def memory_space(self, type: TensorType) -> Attribute:
+        """An encoding changes no value, so the backends ignore it."""
+        return NoneAttr()
+
+
 def prepare(
-    module: ModuleOp, entry: str, externs: Externs
+    module: ModuleOp, entry: str, externs: Externs | None = None
 ) -> Callable[[Sequence[Array]], list[Array]]:
     """Lowers `module` in place, unless it is lowered already."""
-    ToLoopsPass().apply(Context(), module)
+    for op in module.ops:  # Whatever of a device's is still here runs on the host.
+        op.attributes.pop(COMPOSITE, None)
+    lower_to_loops(module, _HostBuffers())
     main = cast(func.FuncOp, SymbolTable.lookup_symbol(module, entry))
     inputs, outputs = main.function_type.inputs, main.function_type.outputs
     counts: Counts = {}
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        interpreter = _interpreter(module, counts, externs)  # which holds the call's state
+        interpreter = _interpreter(module, counts, externs or Externs())  # one for each call
         arguments = box_all(map(from_numpy, arrays, inputs), inputs, interpreter)
         with brief_errors():
             try:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import arith
+from xdsl.dialects import affine, arith
 from xdsl.dialects import math as math_dialect
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
@@ -149,6 +149,11 @@ def _constant(op: arith.ConstantOp) -> Function:
     return lambda: value
 
 
+def _apply_map(op: affine.ApplyOp) -> Function:
+    count, (result,) = op.map.data.num_dims, op.map.data.results
+    return lambda *values: result.eval(values[:count], values[count:])
+
+
 _EXACT: dict[Any, Function] = {
     **{op: _or_zero(function) for op, function in SIGNED_ARITHMETIC.items()},
     arith.AndIOp: int.__and__,
@@ -199,4 +204,5 @@ SCALAR_SEMANTICS: Semantics = {
     arith.CmpfOp: _compare_floats,
     arith.ConstantOp: _constant,
     arith.SelectOp: lambda _: _select,
+    affine.ApplyOp: _apply_map,
 }

@@ -42,6 +42,8 @@ def unbox(value: Any) -> Any:
 def box(value: Any, type: Attribute, index_bitwidth: Any = 64) -> Any:
     if not isinstance(type, ShapedType):
         return scalar_attr(value, type, index_bitwidth)
+    if not value.flags.c_contiguous:  # A `ShapedArray` has no strides, so a view stays plain.
+        return value
     memory: Any = memoryview(value.reshape(-1).view(np.uint8))
     xtype = xtype_for_el_type(cast(Any, type).element_type, 64)
     return ShapedArray(TypedPtr(RawPtr(memory), xtype=xtype), list(value.shape))
