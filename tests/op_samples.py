@@ -1,4 +1,4 @@
-"""Calls of the elementwise, reducing, indexing and reshaping ops, at awkward sizes.
+"""Calls of most ops, at awkward sizes.
 
 A sample is a builder and the inputs for it. `samples(name)` gives the same ones on every run.
 """
@@ -26,7 +26,13 @@ class Sample:
 
     def __call__(self, *values):
         builder = operator.attrgetter(self.name)(ops)
-        operands = [list(values)] if self.name in ("concat", "stack") else values
+        operands = [list(values)] if self.name in ("concat", "stack", "meshgrid") else values
+        if self.name == "index_tensor":
+            operands = values[0], values[1:]
+        if self.name == "index_put":
+            operands = values[0], values[1:-1], values[-1]
+        if self.name == "nn.attention_var_len":  # whose operands are in another order in IR
+            operands = *values[:4], values[5], values[4], values[6]
         if self.name == "full":
             return builder(fill_value=values[0], **self.attrs)
         return builder(*operands, **self.attrs)
@@ -396,3 +402,222 @@ def _(draw):
     length = draw.int(0, len(shape))
     indices, updates = draw.indices([*outer, length]), draw.tensor([*outer, *shape[length:]])
     return [draw.tensor(shape), indices, updates], {"reduction": draw.pick(*_REDUCTIONS)}
+
+
+def _index_tensors(draw, shape):
+    """Indices for some first axes, and the shape that they select."""
+    outer = draw.shape(0, 2)
+    indices = [draw.indices(draw.broadcastable(outer)) for _ in range(draw.int(1, len(shape)))]
+    return indices, [*np.broadcast_shapes(*(i.shape for i in indices)), *shape[len(indices) :]]
+
+
+@recipe("index_tensor")
+def _(draw):
+    return [draw.tensor(shape := draw.shape(1, filled=True)), *_index_tensors(draw, shape)[0]], {}
+
+
+@recipe("index_put")
+def _(draw):
+    indices, selected = _index_tensors(draw, shape := draw.shape(1))
+    values = draw.tensor(draw.pick(selected, draw.broadcastable(selected)))
+    return [draw.tensor(shape), *indices, values], {"accumulate": draw.flag()}
+
+
+@recipe("slice_scatter")
+def _(draw):
+    x, bounds = draw.tensor(draw.shape(1)), [-(2**63), 2**63 - 1, -2, 0, 1, 3]
+    step, axis = draw.pick(1, 1, 2, -1, -3, 2**63 - 1), draw.axis(x.ndim)
+    start, end = sorted([draw.pick(*bounds), draw.pick(*bounds)], reverse=step < 0)
+    src = draw.tensor(x.swapaxes(0, axis)[start:end:step].swapaxes(0, axis).shape)
+    return [x, src], {"start": start, "end": end, "step": step, "axis": axis}
+
+
+@recipe("reverse_sequence")
+def _(draw):
+    shape = draw.shape(2)
+    axis, batch = (
+        int(each) - len(shape) * draw.flag() for each in draw.rng.permutation(len(shape))[:2]
+    )
+    return [draw.tensor(shape), draw.indices([shape[batch]])], {
+        "seq_axis": axis,
+        "batch_axis": batch,
+    }
+
+
+@recipe("meshgrid")
+def _(draw):
+    return [draw.tensor([size]) for size in draw.shape(1)], {"indexing": draw.pick("ij", "xy")}
+
+
+@recipe("hamming_window", FLOATS)
+def _(draw):
+    attrs = {"window_size": draw.pick(*SIZES), "periodic": draw.flag(), "dtype": draw.dtype}
+    return [], {**attrs, "alpha": draw.pick(0.54, 2), "beta": draw.pick(0.46, -1)}
+
+
+@recipe("collapse_sum_to")
+def _(draw):
+    return [draw.tensor(shape := draw.shape())], {"shape": draw.broadcastable(shape)}
+
+
+@recipe("collapse_sum_like")
+def _(draw):
+    return [draw.tensor(shape := draw.shape()), draw.indices(draw.broadcastable(shape))], {}
+
+
+@recipe("median")
+def _(draw):
+    return _reduction(draw, draw.shape(0, 2, filled=True))
+
+
+@recipe("nn.batch_flatten")
+def _(draw):
+    return [draw.tensor(draw.shape(2, 4))], {}
+
+
+@recipe("nn.dropout")
+def _(draw):
+    return [draw.tensor(draw.shape())], {}
+
+
+@recipe("multinomial_from_uniform", FLOATS)
+def _(draw):
+    shape, count = draw.shape(2, 2, filled=True), draw.pick(*SIZES)
+    prob, samples = (abs(draw.tensor(each)) / 4 for each in (shape, [count, 1]))
+    return [prob, samples, draw.indices([count, 1])], {"dtype": draw.pick(*INTEGERS)}
+
+
+@recipe("nn.cross_entropy_with_logits", FLOATS)
+def _(draw):
+    return [
+        draw.tensor(shape := draw.shape(), extremes=draw.flag()),
+        draw.tensor(shape, extremes=False),
+    ], {}
+
+
+@recipe("nn.nll_loss", FLOATS)
+def _(draw):
+    shape, classes = draw.shape(0, 2), draw.int(1, 5)
+    x = draw.tensor([*shape[:1], classes, *shape[1:]], extremes=draw.flag())
+    weights = [abs(draw.tensor([classes], extremes=False))] * draw.flag()
+    attrs = {"reduction": draw.pick("none", "sum", "mean"), "ignore_index": draw.pick(-100, 0, -1)}
+    return [x, draw.indices(shape), *weights], attrs
+
+
+def _heads(draw, batch):
+    """A query, a key and a value, and the attributes of an attention."""
+    queries, keys, shared = draw.pick(*SIZES), draw.pick(*SIZES), draw.int(1, 2)
+    shapes = [queries, shared * draw.int(1, 2), 2], [keys, shared, 2], [keys, shared, 3]
+    mask = draw.pick(None, "TopLeft", "BottomRight")
+    attrs = {"causal_mask": mask, "window_size": mask and draw.pick(None, 2)}
+    return [draw.tensor([batch, *shape], extremes=False) for shape in shapes], attrs
+
+
+@recipe("nn.attention_bias", FLOATS)
+def _(draw):
+    arrays, attrs = _heads(draw, 2)
+    return [*arrays, draw.tensor([arrays[1].shape[1]], extremes=False)], attrs
+
+
+@recipe("nn.attention_var_len", FLOATS)
+def _(draw):
+    (arrays, attrs), count = _heads(draw, 1), draw.pick(1, 2, 3, 4, 4)
+    starts = [draw.pick(np.sort, np.sort, np.array)(draw.indices([count])) for _ in range(2)]
+    return [*arrays, *starts, np.array(7), np.int32([7])], attrs
+
+
+def _image(draw, space):
+    """An image in some layout, that layout, and its batch size."""
+    layout, batch = draw.pick(f"NC{space}", f"N{space}C", f"NC{space}2c"), draw.int(1, 2)
+    sizes = {"N": batch, "C": draw.int(1, 3), "c": 2} | {a: draw.pick(1, 2, 3, 5) for a in space}
+    shape = [sizes[axis] for axis in layout.replace("2", "")]
+    return draw.tensor(shape, extremes=draw.flag()), layout, batch
+
+
+@recipe("image.resize3d", FLOATS)
+def _(draw):
+    x, layout, _ = _image(draw, "DHW")
+    mode = draw.pick("half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize")
+    attrs = {"size": [draw.int(1, 4) for _ in range(3)], "roi": [0, 0.25, -0.5, 1, 0.5, 1.25]}
+    attrs |= {"method": draw.pick("nearest_neighbor", "linear", "cubic"), "layout": layout}
+    return [x], {**attrs, "coordinate_transformation_mode": mode}
+
+
+@recipe("image.affine_grid", FLOATS)
+def _(draw):
+    size = draw.shape(2, 3, filled=True)
+    matrices = draw.tensor([draw.int(0, 2), len(size), len(size) + 1], extremes=draw.flag())
+    return [matrices], {"size": size, "align_corners": draw.flag()}
+
+
+@recipe("image.grid_sample", FLOATS)
+def _(draw):
+    x, layout, batch = _image(draw, space := draw.pick("W", "HW", "HW", "DHW"))
+    grid = draw.tensor([batch, len(space), *(draw.int(1, 3) for _ in space)]) / 2
+    attrs = {"method": draw.pick("nearest", "bilinear", "bicubic"), "align_corners": draw.flag()}
+    attrs |= {"padding_mode": draw.pick("zeros", "border", "reflection"), "layout": layout}
+    return [x, grid], attrs
+
+
+def _regions(draw):
+    x, layout, _ = _image(draw, "HW")
+    rois = draw.tensor([draw.pick(*SIZES), 5], extremes=draw.flag())
+    rois[:, 3:] += draw.pick(0, 3, 3, 20)
+    attrs = {"pooled_size": [draw.int(1, 3), 2], "spatial_scale": draw.pick(1.0, 0.5, 2.0)}
+    return [x, rois], {**attrs, "layout": layout}
+
+
+recipe("vision.roi_pool", FLOATS)(_regions)
+
+
+@recipe("vision.roi_align", FLOATS)
+def _(draw):
+    arrays, attrs = _regions(draw)
+    attrs |= {"sample_ratio": draw.pick(-1, 0, 1, 2), "aligned": draw.flag()}
+    return arrays, {**attrs, "mode": draw.pick("avg", "max")}
+
+
+@recipe("vision.multibox_transform_loc", FLOATS)
+def _(draw):
+    batch, classes, count = draw.shape(3, 3)
+    shapes = [batch, classes, count], [batch, 4 * count], [1, count, 4]
+    attrs = {name: draw.flag() for name in ("clip", "keep_background", "apply_softmax")}
+    attrs |= {"threshold": draw.pick(0.0, 0.3), "variances": [0.1, 0.2, 0.3, 0.4]}
+    return [draw.tensor(each, extremes=False) for each in shapes], attrs
+
+
+def _boxes(draw):
+    """Rows of a class, a score and two corners, among which many overlap."""
+    boxes = draw.tensor([draw.int(1, 2), draw.pick(*SIZES, 7, 7), 6])
+    boxes[..., 0] = draw.rng.integers(-1, 2, boxes.shape[:2])
+    boxes[..., 2:] = draw.rng.integers(0, 2, boxes[..., 2:].shape) + np.array([0, 0, 1, 3])
+    return boxes
+
+
+@recipe("vision.get_valid_counts", FLOATS)
+def _(draw):
+    return [_boxes(draw)], {"score_threshold": draw.pick(0, -1.5), "id_index": draw.pick(0, -1)}
+
+
+@recipe("vision.non_max_suppression", FLOATS)
+def _(draw):
+    boxes = _boxes(draw)
+    boxes[..., 1] += 2
+    counts = np.int32(draw.rng.choice([-1, 2, 5, 9, 9], len(boxes)))
+    attrs = {
+        name: draw.flag() for name in ("force_suppress", "return_indices", "invalid_to_bottom")
+    }
+    attrs |= {name: draw.pick(-1, 0, 3) for name in ("max_output_size", "top_k")}
+    attrs |= {"id_index": draw.pick(0, -1), "soft_nms_sigma": draw.pick(0.0, 0.4)}
+    attrs |= {"iou_threshold": draw.pick(0.5, 0.3, 1.0), "score_threshold": draw.pick(0.0, 1.1)}
+    return [boxes, counts, draw.tensor(boxes.shape[:2], "int32")], attrs
+
+
+@recipe("vision.all_class_non_max_suppression", FLOATS)
+def _(draw):
+    boxes = _boxes(draw)[..., 2:]
+    scores = draw.tensor([len(boxes), draw.int(0, 3), boxes.shape[1]])
+    limits = np.array(draw.int(0, 4)), np.float32(0.5), np.float32(-1)
+    return [boxes, scores, *map(np.asarray, limits)], {
+        "output_format": draw.pick("onnx", "tensorflow")
+    }

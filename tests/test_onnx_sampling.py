@@ -5,8 +5,10 @@ from itertools import product
 import numpy as np
 import pytest
 from onnx_models import peer_results
-from support import assert_same
+from support import assert_same, relax_ops
 from test_onnx_definitions import check, data, one_node, run
+
+import xdsl_relax as rx
 
 BOXES = np.float32([[0, 0, 2, 2], [1.5, 0.2, 2.7, 3.1], [-9, -9, -5, -4], [2, 2, 2, 2]])
 CORNER_GRID = np.float32([[[[-1, -1], [0.5, 0.5], [-0.25, 0.5], [-7, -7]]]])
@@ -52,3 +54,18 @@ def test_an_infinity_reaches_only_the_bins_that_sample_it():
     (expected,) = peer_results(*one_node("RoiAlign", 16, inputs, **how))
     assert np.isinf(expected).sum() == 1
     assert_same(run("RoiAlign", 16, *inputs, **how), expected)
+
+
+def test_max_roi_pool():
+    corners = np.round(data(40, 2, 2, centre=4, spread=5) * 2) / 2
+    rois = np.column_stack([np.arange(40) % 2, np.sort(corners, 1).reshape(-1, 4)]).astype("f")
+    for bins, scale in ([2, 3], 1.0), ([7, 7], 0.7):
+        check("MaxRoiPool", 17, data(2, 3, 6, 7), rois, pooled_shape=bins, spatial_scale=scale)
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_a_resize_of_a_volume_is_one_op(mode):
+    inputs = [data(1, 2, 2, 3, 4), None, None, [1, 2, 4, 6, 8]]
+    model, _ = one_node("Resize", 19, inputs, mode=mode)
+    assert relax_ops(rx.from_onnx(model)) == ["relax.image.resize3d"]
+    check("Resize", 19, *inputs, mode=mode)

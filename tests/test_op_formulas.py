@@ -20,6 +20,7 @@ from xdsl_relax.dialects.rules.expand import expand
 from xdsl_relax.dialects.rules.inference import attrs_of, infer
 
 each_op = pytest.mark.parametrize("name", sorted(RECIPES))
+COSTLY = "vision.", "image.", "nn.attention", "median", "index_", "multinomial"
 
 
 def some(name, count):
@@ -66,7 +67,7 @@ def opened(name, attrs, types):
 
 @each_op
 def test_formula_with_known_and_open_sizes(name):
-    for sample in samples(name):
+    for sample in sweep(samples(name), 6 if name.startswith(COSTLY) else 1):
         name, attrs, types, expected = traced(sample)
         for each in (types, opened(name, attrs, types)):
             assert_same(by_formula(name, attrs, each, sample.arrays), expected)

@@ -59,6 +59,8 @@ class Axes:
     by_position: bool = False
     """The op identifies its axes by position, with no attribute to rewrite. In another layout it
     keeps its attributes, and stores the maps in `layouts`."""
+    fixed: Collection[int] = ()
+    """Operands that keep their layout, whatever the others have. Their labels are their own."""
     per_group: str | None = None
     """For a convolution, the letter of the kernel axis that spans the channels of one group."""
 

@@ -136,6 +136,8 @@ class BoundRule:
         if self.axes.per_group:
             return self._answer(*convolution_layouts(self.axes, self.types, self.attrs, offers))
         port, offer = min(offers.items())
+        if port in self.axes.fixed:
+            raise Declined(f"the axes of its operand {port} are fixed by their position")
         index_map = offer if isinstance(offer, IndexMap) else self.names()[port].to(offer)
         slots = self._slots(port, index_map)
         taken = [self._take(tensor, slots, port) for tensor in range(len(self.types))]

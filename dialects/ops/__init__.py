@@ -15,6 +15,7 @@ from .layout import *
 from .linear_algebra import *
 from .logic import *
 from .matrices import *
+from .medians import *
 from .outside import *
 from .quantization import *
 from .randomness import *

@@ -1,4 +1,4 @@
-"""Tensors that are filled with one value, or with a range."""
+"""Tensors that are filled with one value, a range, a window or coordinates."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType, TensorType
-from xdsl.irdl import operand_def, var_operand_def
+from xdsl.irdl import operand_def, var_operand_def, var_result_def
 
 from .. import te
 from ..core.errors import Error
 from ..core.sizes import Size, SizeLike, ceil_divide, differs, maximum, require, symbols_of
-from ..core.types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind
+from ..core.types import Array, TensorSpec, check_kind, dtype_name, is_runnable, kind, same_dtype
 from ..layout.axes import Axes, Numbers, PerAxis
 from ..rules.attributes import Attrs, typed_number
-from ..rules.builder import Operand, Value, as_value, emit
-from ..rules.properties import dtype_prop, int_prop, number_prop
+from ..rules.builder import Operand, Value, as_value, emit, emit_all
+from ..rules.properties import bool_prop, dtype_prop, float_prop, int_prop, number_prop, str_prop
 from ..rules.registry import OpPattern, blame
-from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_at_least, normalize_new_axis, operand_of
+from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
+from .checks import check_at_least, check_choice, listed_operands, normalize_new_axis, operand_of
 from .numerics import convert_array
 from .positions import without
 
@@ -26,6 +26,8 @@ __all__ = [
     "ArangeOp",
     "FullLikeOp",
     "FullOp",
+    "HammingWindowOp",
+    "MeshgridOp",
     "OneHotOp",
     "OnesLikeOp",
     "OnesOp",
@@ -34,6 +36,8 @@ __all__ = [
     "arange",
     "full",
     "full_like",
+    "hamming_window",
+    "meshgrid",
     "one_hot",
     "ones",
     "ones_like",
@@ -350,3 +354,110 @@ def one_hot(
     values = {"on_value": on_value, "off_value": off_value}
     dtype = next((each.dtype for each in values.values() if isinstance(each, np.generic)), None)
     return emit(OneHotOp, [indices], **values, depth=depth, axis=axis, dtype=dtype)
+
+
+@relax_op
+class HammingWindowOp(SingleResultOp):
+    """`alpha - beta * cos(2 * pi * i / n)` for each `i` below `window_size`, as floats.
+
+    `n` is `window_size` if the window is `periodic`, and else one less. A window of size 1 holds 1.
+
+    >>> run(ops.hamming_window, 4, True, 0.54, 0.46, "float32")
+    [0.08, 0.54, 1.0, 0.54]
+    """
+
+    name = "relax.hamming_window"
+    sizes = var_operand_def(IndexType)
+    window_size = int_prop()
+    periodic = bool_prop()
+    alpha = float_prop()
+    beta = float_prop()
+    dtype = dtype_prop("float32")
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("window_size",)
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        check_at_least(attrs, "window_size", 0)
+        check_kind(result := TensorSpec([attrs.window_size], attrs.dtype), "f", "`dtype`")
+        return result
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        size = attrs.window_size
+        period = te.cast(maximum(size if attrs.periodic else size - 1, 1), "float64")
+
+        def element(i: te.Expr) -> te.Expr:
+            value = attrs.alpha - attrs.beta * te.cos(i.astype("float64") * math.tau / period)
+            return te.select(size > 1, value, 1).astype(attrs.dtype)
+
+        return te.compute([size], element)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "it has one axis, and counts along it"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        angles = np.linspace(0, 2 * np.pi, attrs.window_size, endpoint=not attrs.periodic)
+        return np.ones(1) if len(angles) == 1 else attrs.alpha - attrs.beta * np.cos(angles)
+
+
+def hamming_window(
+    window_size: SizeLike, periodic: bool, alpha: float, beta: float, dtype: Any
+) -> Value:
+    shape = {"window_size": window_size, "periodic": periodic}
+    return emit(HammingWindowOp, [], **shape, alpha=alpha, beta=beta, dtype=dtype)
+
+
+@relax_op
+class MeshgridOp(RelaxOp):
+    """Each of some vectors, repeated to fill a grid that has one axis for each of them.
+
+    With the `indexing` `ij`, vector `k` runs along axis `k`. With `xy`, the first two swap axes.
+
+    >>> run(ops.meshgrid, [[1, 2], [7, 8, 9]])
+    ([[1, 1, 1], [2, 2, 2]], [[7, 8, 9], [7, 8, 9]])
+    """
+
+    name = "relax.meshgrid"
+    tensors = var_operand_def(TensorType)
+    grids = var_result_def(TensorType)
+    indexing = str_prop("ij")
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST
+
+    @classmethod
+    def _axes(cls, count: int, attrs: Attrs) -> list[int]:
+        """The axis of each vector, which is also the vector of each axis."""
+        return [1, 0, *range(2, count)] if attrs.indexing == "xy" and count > 1 else [*range(count)]
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> Types:
+        check_choice(attrs, "indexing", ["ij", "xy"])
+        if {spec.ndim for spec in types} != {1}:
+            raise Error(f"takes one or more vectors, but got ({', '.join(map(str, types))})")
+        shape = [types[each].sizes[0] for each in cls._axes(len(types), attrs)]
+        return [TensorSpec(shape, same_dtype(types))] * len(types)
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> Tensors:
+        axes = cls._axes(len(tensors), attrs)
+
+        def elements(*i: te.Expr) -> list[te.Expr]:
+            return [vector[i[axis]] for vector, axis in zip(tensors, axes)]
+
+        return te.compute([tensors[each].shape[0] for each in axes], elements)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        axes = cls._axes(len(types), attrs)
+        return Axes([[each] for each in axes], [sorted(axes)] * len(axes), by_position=True)
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Arrays:
+        return np.meshgrid(*arrays, indexing=attrs.indexing)
+
+
+def meshgrid(tensors: Sequence[Operand], indexing: str | None = "ij") -> tuple[Value, ...]:
+    return emit_all(MeshgridOp, listed_operands(MeshgridOp.name, tensors), indexing=indexing)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
+from ..core.errors import Error
 from ..core.sizes import SizeLike, maximum, minimum, require
 from ..core.types import (
     Array,
@@ -24,24 +25,40 @@ from ..core.types import (
 from ..layout.axes import Axes, Numbers
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
 from ..rules.properties import int_prop, str_prop
 from ..te.bounds import clamp_index
 from ..te.expr import as_expr
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_at_least, check_choice
+from .checks import check_at_least, check_choice, operand_of
 from .index_tensors import (
     array_from_end,
     as_index,
     as_index_array,
+    as_index_tuples,
     check_element_indices,
     check_index_tuples,
     element_axes,
     from_end,
     index_operand,
+    index_operands,
+    indexed_shape,
 )
 from .positions import shape_along, splice, tensor_along
 
-__all__ = ["GatherElementsOp", "GatherNDOp", "TakeOp", "gather_elements", "gather_nd", "take"]
+__all__ = [
+    "GatherElementsOp",
+    "GatherNDOp",
+    "IndexTensorOp",
+    "ReverseSequenceOp",
+    "TakeOp",
+    "gather_elements",
+    "gather_nd",
+    "index_tensor",
+    "reverse_sequence",
+    "take",
+]
 
 
 def _read(data: te.Tensor, indices: Sequence[te.Expr], indexed: Iterable[int]) -> te.Expr:
@@ -55,6 +72,11 @@ def _read(data: te.Tensor, indices: Sequence[te.Expr], indexed: Iterable[int]) -
 
 def _nearest(indices: Array, size: int) -> Array:
     return np.clip(array_from_end(indices, size), 0, size - 1)
+
+
+def _operands(op: type[SingleResultOp], data: Operand, indices: Operand) -> list[Value]:
+    """Converted one by one, so that a list of numbers does not take the dtype of the indices."""
+    return [operand_of(op, data), index_operand(op, indices)]
 
 
 def _gathered_type(data: TensorSpec, indexed: Sizes, shape: Sequence[SizeLike]) -> TensorSpec:
@@ -150,7 +172,7 @@ class TakeOp(SingleResultOp):
 
 
 def take(x: Operand, indices: Operand, axis: int | None = None, mode: str = "fast") -> Value:
-    return emit(TakeOp, [x, index_operand(TakeOp, indices)], axis=axis, mode=mode)
+    return emit(TakeOp, _operands(TakeOp, x, indices), axis=axis, mode=mode)
 
 
 @relax_op
@@ -198,7 +220,7 @@ class GatherElementsOp(SingleResultOp):
 
 
 def gather_elements(data: Operand, indices: Operand, axis: int = 0) -> Value:
-    return emit(GatherElementsOp, [data, index_operand(GatherElementsOp, indices)], axis=axis)
+    return emit(GatherElementsOp, _operands(GatherElementsOp, data, indices), axis=axis)
 
 
 @relax_op
@@ -255,4 +277,112 @@ class GatherNDOp(SingleResultOp):
 
 
 def gather_nd(data: Operand, indices: Operand, batch_dims: int = 0) -> Value:
-    return emit(GatherNDOp, [data, index_operand(GatherNDOp, indices)], batch_dims=batch_dims)
+    return emit(GatherNDOp, _operands(GatherNDOp, data, indices), batch_dims=batch_dims)
+
+
+@relax_op
+class IndexTensorOp(SingleResultOp):
+    """NumPy's `data[i, j, ...]`, with one integer tensor for each of the first axes of `data`.
+
+    The tensors broadcast, and their axes take the place of those. A negative index counts from
+    the end; one still out of range reads the nearest element.
+
+    >>> run(ops.index_tensor, [[1, 2], [3, 4]], [[[1], [0]], [0, -1]])
+    [[3, 4], [1, 2]]
+    """
+
+    name = "relax.index_tensor"
+    data = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        if not types:
+            raise Error("needs the data and its indices")
+        data, *indices = types
+        return _gathered_type(data, data.sizes[: len(indices)], indexed_shape(data, indices))
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        return gather_nd(call.args[0], as_index_tuples(bb, call.args[1:]))
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its index tensors name axes by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        data, indices = arrays[0], np.broadcast_arrays(*arrays[1:])
+        if 0 in (shape := indices[0].shape + data.shape[len(indices) :]):
+            return np.empty(shape)
+        return data[tuple(map(_nearest, indices, data.shape))]
+
+
+def index_tensor(data: Operand, indices: Operand | Sequence[Operand]) -> Value:
+    data = operand_of(IndexTensorOp, data)
+    return emit(IndexTensorOp, [data, *index_operands(IndexTensorOp, indices)])
+
+
+@relax_op
+class ReverseSequenceOp(SingleResultOp):
+    """Reverses the first `seq_lengths[b]` elements along `seq_axis`, for each `b` of `batch_axis`.
+
+    A length is clamped to the size of the axis, and to 0.
+
+    >>> run(ops.reverse_sequence, [[1, 2, 3], [4, 5, 6]], [2, 3])
+    [[2, 1, 3], [6, 5, 4]]
+    """
+
+    name = "relax.reverse_sequence"
+    data = operand_def(TensorType)
+    seq_lengths = operand_def(TensorType)
+    seq_axis = int_prop(1)
+    batch_axis = int_prop(0)
+
+    @classmethod
+    def _axes(cls, rank: int, attrs: Attrs) -> tuple[int, int]:
+        axis, batch = (normalize_axis(each, rank) for each in (attrs.seq_axis, attrs.batch_axis))
+        if axis == batch:
+            raise Error(f"`seq_axis` and `batch_axis` must differ, but both are axis {axis}")
+        return axis, batch
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        data, lengths = types
+        check_kind(lengths, "iu", "the dtype of the lengths")
+        needed = TensorSpec([data.sizes[cls._axes(data.ndim, attrs)[1]]], lengths.dtype)
+        require(needed.is_equal(lengths), f"the lengths should be {needed}, but are {lengths}")
+        return data
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        (data, lengths), (axis, batch) = tensors, cls._axes(tensors[0].ndim, attrs)
+        size = data.shape[axis]
+
+        def element(*i: te.Expr) -> te.Expr:
+            length = te.minimum(te.maximum(as_index(lengths[i[batch]]), 0), size)
+            source = te.select(i[axis] < length, length - 1 - i[axis], i[axis])
+            return data[splice(i, axis, clamp_index(source, size))]
+
+        return te.compute(data.shape, element)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        labels, (axis, batch) = range(types[0].ndim), cls._axes(types[0].ndim, attrs)
+        numbers = {"seq_axis": Numbers(), "batch_axis": Numbers()}
+        return Axes([labels, [batch]], [labels], {axis}, numbers)
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        result = arrays[0].copy()
+        sequences = np.moveaxis(result, (attrs.batch_axis, attrs.seq_axis), (0, 1))
+        for sequence, length in zip(sequences, arrays[1].tolist()):
+            sequence[: max(length, 0)] = sequence[: max(length, 0)][::-1].copy()
+        return result
+
+
+def reverse_sequence(
+    data: Operand, seq_lengths: Operand, seq_axis: int = 1, batch_axis: int = 0
+) -> Value:
+    operands = _operands(ReverseSequenceOp, data, seq_lengths)
+    return emit(ReverseSequenceOp, operands, seq_axis=seq_axis, batch_axis=batch_axis)

@@ -1,16 +1,31 @@
 """What gathers and scatters share: tensors whose elements are indices."""
 
+from collections.abc import Sequence
+from typing import cast
+
 import numpy as np
 
 from .. import te
 from ..core.errors import Error
-from ..core.sizes import require
-from ..core.types import Array, TensorSpec, check_kind, normalize_axis, same_size
+from ..core.limits import MAX_OPEN_SIZE
+from ..core.sizes import SizeLike, require
+from ..core.types import (
+    Array,
+    Sizes,
+    TensorSpec,
+    broadcast_shapes,
+    check_kind,
+    normalize_axis,
+    same_size,
+)
 from ..layout.axes import Axes, Numbers
-from ..rules.builder import Operand, Value
-from .base import RelaxOp, Types
+from ..rules.builder import Operand, Value, size_from
+from ..rules.formula import BlockBuilder
+from .base import RelaxOp, Types, Values
 from .checks import operand_of
-from .positions import FAR
+from .joining import stack
+from .positions import FAR, mapped
+from .shapes import broadcast_to
 
 
 def index_operand(op: type[RelaxOp], indices: Operand) -> Value:
@@ -68,3 +83,34 @@ def check_index_tuples(data: TensorSpec, indices: TensorSpec, batch: int = 0) ->
         after = f" after its {batch} batch axes" if batch else ""
         raise Error(f"index tuples of length {length} are too long for {data}{after}")
     return length
+
+
+def index_operands(op: type[RelaxOp], indices: Operand | Sequence[Operand]) -> list[Value]:
+    """A list of index tensors, or one by itself."""
+    listed = cast(Sequence[Operand], indices) if isinstance(indices, list | tuple) else [indices]
+    return [index_operand(op, each) for each in listed]
+
+
+def indexed_shape(data: TensorSpec, indices: Types) -> Sizes:
+    """Checks one tensor of indices for each of the first axes, and gives the shape they select."""
+    if not 1 <= len(indices) <= data.ndim:
+        raise Error(f"takes 1 to {data.ndim} index tensors for {data}, but got {len(indices)}")
+    for each in indices:
+        check_kind(each, "iu", "the dtype of the indices")
+    return broadcast_shapes(*(each.sizes for each in indices)) + data.sizes[len(indices) :]
+
+
+def as_index_tuples(bb: BlockBuilder, indices: Values) -> Value:
+    """One tensor of indices for each axis, as the tuples that `gather_nd` takes."""
+    shape = broadcast_shapes(*(each.sizes for each in indices))
+    return stack([broadcast_to(bb.call_te(mapped, each, as_index), shape) for each in indices], -1)
+
+
+def longest(bb: BlockBuilder, lengths: Value) -> SizeLike:
+    """The largest of some int64 lengths, or 0, as a size that depends on the data."""
+
+    def largest(x: te.Tensor) -> te.Tensor:
+        axes = [te.reduce_axis((0, size)) for size in x.shape]
+        return te.compute((), lambda: te.max(x[axes], axes))
+
+    return size_from(bb.call_te(largest, lengths), name="longest", low=0, high=MAX_OPEN_SIZE)

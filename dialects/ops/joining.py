@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -17,7 +16,7 @@ from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_values, emit
 from ..rules.properties import int_prop
 from .base import Arrays, RelaxOp, Tensors, Types, relax_op
-from .checks import normalize_new_axis
+from .checks import listed_operands, normalize_new_axis
 from .positions import along_axis, splice, without
 from .shapes import flatten
 
@@ -51,12 +50,6 @@ def _pick(index: te.Expr, parts: Sequence[tuple[SizeLike, te.Expr]]) -> te.Expr:
     middle = len(parts) // 2
     below, above = _pick(index, parts[:middle]), _pick(index, parts[middle:])
     return te.if_then_else(index < parts[middle][0], below, above)
-
-
-def _listed(name: str, tensors: Any) -> Sequence[Operand]:
-    if not isinstance(tensors, Sequence):
-        raise Error(f"{name}: takes a list of tensors, but got {tensors!r:.80}")
-    return cast(Sequence[Operand], tensors)
 
 
 @relax_op
@@ -100,7 +93,7 @@ class ConcatOp(JoinOp):
 
 
 def concat(tensors: Sequence[Operand], axis: int | None = 0) -> Value:
-    tensors = _listed(ConcatOp.name, tensors)
+    tensors = listed_operands(ConcatOp.name, tensors)
     if axis is None:
         return emit(ConcatOp, [flatten(each) for each in as_values(*tensors)])
     return emit(ConcatOp, tensors, axis=axis)
@@ -146,4 +139,4 @@ class StackOp(JoinOp):
 
 
 def stack(tensors: Sequence[Operand], axis: int = 0) -> Value:
-    return emit(StackOp, _listed(StackOp.name, tensors), axis=axis)
+    return emit(StackOp, listed_operands(StackOp.name, tensors), axis=axis)

@@ -1,4 +1,4 @@
-"""Random numbers: a pure function of a seed and a count, and the stateful op that counts."""
+"""Random numbers: pure functions of a seed or of samples, and the stateful op that counts."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
 from ..core.errors import Error
-from ..core.sizes import SizeLike
+from ..core.sizes import SizeLike, equal, require
 from ..core.types import Array, TensorSpec, check_kind
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
@@ -18,10 +18,22 @@ from ..rules.expand import OpCall
 from ..rules.formula import BlockBuilder
 from ..rules.properties import dtype_prop, int_prop
 from ..rules.registry import COUNTER, OpPattern
+from ..te.bounds import clamp_index
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
+from .checks import check_holds_index, check_not_empty, operand_of
+from .index_tensors import array_from_end, from_end, index_operand
+from .numerics import widen_array, working_dtype
 from .positions import ravel
+from .scans import cumsum
 
-__all__ = ["CounterOp", "RandomUniformOp", "counter", "random_uniform"]
+__all__ = [
+    "CounterOp",
+    "MultinomialFromUniformOp",
+    "RandomUniformOp",
+    "counter",
+    "multinomial_from_uniform",
+    "random_uniform",
+]
 
 # Those of SplitMix64.
 _INCREMENT = 0x9E3779B97F4A7C15
@@ -138,3 +150,77 @@ def random_uniform(
 ) -> Value:
     operand = counter() if draw is None else draw
     return emit(RandomUniformOp, [operand], shape=shape, seed=seed, dtype=dtype)
+
+
+@relax_op
+class MultinomialFromUniformOp(SingleResultOp):
+    """For each uniform sample, the first class at which the sum of the probabilities passes it.
+
+    `prob` is (rows, classes), and a row sums to 1. `uniform_sample` and the integer
+    `sample_indices` are (samples, 1), as is the result. An index chooses the sample's row, as in
+    `take`. If the sum never passes the sample, the class is the last.
+
+    >>> run(ops.multinomial_from_uniform, [[0.2, 0.3, 0.5]], [[0.1], [0.4], [0.9]], [[0]] * 3)
+    [[0], [1], [2]]
+    """
+
+    name = "relax.multinomial_from_uniform"
+
+    prob = operand_def(TensorType)
+    uniform_sample = operand_def(TensorType)
+    sample_indices = operand_def(TensorType)
+    dtype = dtype_prop("int64")
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        prob, samples, rows = types
+        names = "`prob`", "`uniform_sample`", "`sample_indices`"
+        for spec, kinds, name in zip(types, ("f", "f", "iu"), names):
+            check_kind(spec, kinds, name)
+            if spec.ndim != 2:
+                raise Error(f"{name} must have rank 2, but is {spec}")
+        check_not_empty(prob, [1])
+        check_holds_index(attrs.dtype, prob.sizes[1] - 1)
+        count = samples.sizes[0]
+        fits = equal(samples.sizes[1], 1) & equal(rows.sizes[0], count) & equal(rows.sizes[1], 1)
+        require(fits, f"the samples and their indices must be (samples, 1), not {samples}, {rows}")
+        require((prob.sizes[0] > 0) | equal(count, 0), f"{prob} has no row to sample from")
+        return TensorSpec([count, 1], attrs.dtype)
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        """A long row is summed in float64, so that its last classes keep their share."""
+        prob, samples, rows = call.args
+
+        def passed(totals: te.Tensor, samples: te.Tensor, rows: te.Tensor) -> te.Tensor:
+            k = te.reduce_axis((0, te.maximum(totals.shape[1] - 1, 0)))
+
+            def element(i: te.Expr, _: te.Expr) -> te.Expr:
+                row = clamp_index(from_end(rows[i, 0], totals.shape[0]), totals.shape[0])
+                is_passed = totals[row, k].astype(working_dtype(prob.dtype)) <= samples[i, 0]
+                return te.sum(is_passed.astype("int64"), k).astype(call.attrs.dtype)
+
+            return te.compute([samples.shape[0], 1], element)
+
+        return bb.call_te(passed, cumsum(prob, 1, "float64"), samples, rows)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its axes are fixed by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        prob, samples, rows = widen_array(arrays[0]), *arrays[1:]
+        totals = np.cumsum(prob, 1, float).astype(prob.dtype)[:, :-1]
+        own = totals[array_from_end(rows[:, 0], len(prob)).clip(0, len(prob) - 1)]
+        return np.count_nonzero(own <= samples, 1, keepdims=True)
+
+
+def multinomial_from_uniform(
+    prob: Operand, uniform_sample: Operand, sample_indices: Operand, dtype: Any = "int64"
+) -> Value:
+    op = MultinomialFromUniformOp
+    prob = operand_of(op, prob)
+    return emit(op, [prob, uniform_sample, index_operand(op, sample_indices)], dtype=dtype)

@@ -3,27 +3,35 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
-from ..core.types import Array, TensorSpec, check_kind, kind, normalize_axes
+from ..core.sizes import SizeLike, equal, select
+from ..core.types import Array, Sizes, TensorSpec, check_kind, kind, normalize_axes
 from ..layout.axes import Axes, Numbers
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, emit
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
 from ..rules.properties import bool_prop, ints_prop
 from ..rules.registry import OpPattern
 from ..te import arithmetic
+from ..te.bounds import clamp_index
+from ..te.expr import as_extent, same_extent
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_not_empty
+from .checks import check_broadcasts, check_not_empty
 from .families import builder
 from .numerics import summand, widen_array
 from .positions import converted, count, mapped, reduced
 
 __all__ = [
+    "CollapseSumLikeOp",
+    "CollapseSumToOp",
     "MaxOp",
     "MeanOp",
     "MinOp",
@@ -31,6 +39,8 @@ __all__ = [
     "StdOp",
     "SumOp",
     "VarianceOp",
+    "collapse_sum_like",
+    "collapse_sum_to",
     "max",
     "mean",
     "min",
@@ -86,6 +96,13 @@ class Reduction:
         return self.mean(squared_deviation)
 
 
+def reducing_axes(x: TensorSpec, attrs: Attrs, results: int = 1) -> Axes:
+    """The axes of an op with the attributes `axis` and `keepdims`."""
+    labels, axes = range(x.ndim), normalize_axes(attrs.axis, x.ndim)
+    kept = [label for label in labels if attrs.keepdims or label not in axes]
+    return Axes([labels], [kept] * results, axes, {} if attrs.axis is None else {"axis": Numbers()})
+
+
 class ReductionOp(SingleResultOp):
     """Combines the elements along `axis`, or along all axes. `keepdims` leaves those as size 1."""
 
@@ -127,9 +144,7 @@ class ReductionOp(SingleResultOp):
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
-        labels, axes = range(types[0].ndim), normalize_axes(attrs.axis, types[0].ndim)
-        kept = [label for label in labels if attrs.keepdims or label not in axes]
-        return Axes([labels], [kept], axes, {} if attrs.axis is None else {"axis": Numbers()})
+        return reducing_axes(types[0], attrs)
 
     @classmethod
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Any:
@@ -310,3 +325,96 @@ class StdOp(ReductionOp):
 
 
 std = builder(StdOp.emit)
+
+
+class CollapseSumOp(SingleResultOp):
+    """Its shape is that of the result type, or else that of the second operand."""
+
+    data = operand_def(TensorType)
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.COMM_REDUCE
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        return bb.call_te(partial(cls.formula, attrs=call.attrs), call.args)  # Sizes stay sizes.
+
+    @classmethod
+    def _shape(cls, types: Types, attrs: Attrs) -> Sizes:
+        return tuple(attrs.shape) if cls.SHAPE_IN_RESULT else types[1].sizes
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        check_broadcasts(result := TensorSpec(cls._shape(types, attrs), types[0].dtype), types[0])
+        return result
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        x, shape = tensors[0], cls._shape([each.spec for each in tensors], attrs)
+        added = x.ndim - len(shape)
+        # An open size may turn out to be 1, so the number of terms on its axis is open too.
+        pairs = zip([1] * added + list(shape), x.spec.sizes)
+        lengths = [
+            as_extent(1 if new == old else select(equal(new, 1), old, 1)) for new, old in pairs
+        ]
+
+        def element(*kept: te.Expr) -> te.Expr:
+            loops = {
+                a: te.reduce_axis((0, n)) for a, n in enumerate(lengths) if not same_extent(n, 1)
+            }
+            indices = enumerate(zip([0] * added + list(kept), x.shape))
+            term = x[[clamp_index(i + loops.get(axis, 0), size) for axis, (i, size) in indices]]
+            total = te.sum(summand(term, count(lengths)), [*loops.values()]) if loops else term
+            return total.astype(x.dtype)
+
+        return te.compute(shape, element)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        x, shape = types[0], TensorSpec(cls._shape(types, attrs)).shape
+        labels = range(x.ndim)
+        kept = labels[x.ndim - len(shape) :]
+        whole = {
+            axis for axis, size in zip(kept, shape) if size is not None and size == x.shape[axis]
+        }
+        operands = [labels, kept][: len(types)]
+        return Axes(operands, [kept], set(labels) - whole, by_position=len(kept) < x.ndim)
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        x, shape = arrays[0], attrs.shape if cls.SHAPE_IN_RESULT else arrays[1].shape
+        axes = tuple(a for a in range(-x.ndim, 0) if a < -len(shape) or shape[a] == 1)
+        return SumOp.numpy(x, axes, True).reshape(shape)
+
+
+@relax_op
+class CollapseSumToOp(CollapseSumOp):
+    """Sums `data` over each axis along which `broadcast_to` would repeat a tensor of `shape`.
+
+    >>> run(ops.collapse_sum_to, [[[1, 2], [3, 4]], [[5, 6], [7, 8]]], [2, 1])
+    [[14], [22]]
+    """
+
+    name = "relax.collapse_sum_to"
+    sizes = var_operand_def(IndexType)
+
+    SHAPE_IN_RESULT: ClassVar[bool] = True
+
+
+def collapse_sum_to(data: Operand, shape: Sequence[SizeLike]) -> Value:
+    return emit(CollapseSumToOp, [data], shape=shape)
+
+
+@relax_op
+class CollapseSumLikeOp(CollapseSumOp):
+    """As `collapse_sum_to`, with the shape of `collapse_target`.
+
+    >>> run(ops.collapse_sum_like, [[1, 2], [3, 4]], [0, 0])
+    [4, 6]
+    """
+
+    name = "relax.collapse_sum_like"
+    collapse_target = operand_def(TensorType)
+
+
+def collapse_sum_like(data: Operand, collapse_target: Operand) -> Value:
+    return emit(CollapseSumLikeOp, [data, collapse_target])

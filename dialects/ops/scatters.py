@@ -1,35 +1,52 @@
-"""Writing at indices that are known only at run time."""
+"""Copies of a tensor in which some elements are written anew."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.dialects.builtin import IndexType, TensorType
+from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
-from ..core.sizes import require
-from ..core.types import Array, Sizes, TensorSpec, normalize_axis
+from ..core.errors import Error
+from ..core.sizes import SizeLike, differs, maximum, minimum, require
+from ..core.types import Array, Sizes, TensorSpec, normalize_axis, same_dtype
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
 from ..rules.builder import Operand, Value, as_values, emit
-from ..rules.properties import int_prop, str_prop
+from ..rules.expand import OpCall
+from ..rules.formula import BlockBuilder
+from ..rules.properties import bool_prop, int_prop, str_prop
 from ..rules.registry import OpPattern, blame
 from ..te import arithmetic
 from ..te.bounds import clamp_index
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_choice
+from .checks import check_broadcasts, check_choice
 from .index_tensors import (
     array_from_end,
+    as_index_tuples,
     check_element_indices,
     check_index_tuples,
     element_axes,
     from_end,
     index_operand,
+    index_operands,
+    indexed_shape,
 )
-from .positions import count, splice
+from .positions import FAR, along_axis, count, splice
+from .shapes import broadcast_to
+from .slicing import slice_span
 
-__all__ = ["ScatterElementsOp", "ScatterNDOp", "scatter_elements", "scatter_nd"]
+__all__ = [
+    "IndexPutOp",
+    "ScatterElementsOp",
+    "ScatterNDOp",
+    "SliceScatterOp",
+    "index_put",
+    "scatter_elements",
+    "scatter_nd",
+    "slice_scatter",
+]
 
 
 _REDUCTIONS: dict[str, tuple[Callable[[te.Expr, te.Expr], te.Expr], np.ufunc]] = {
@@ -201,3 +218,134 @@ def scatter_nd(
     data: Operand, indices: Operand, updates: Operand, reduction: str = "update"
 ) -> Value:
     return emit(ScatterNDOp, _operands(ScatterNDOp, data, indices, updates), reduction=reduction)
+
+
+@relax_op
+class IndexPutOp(SingleResultOp):
+    """A copy of `data` with `values` written where `index_tensor` would read them.
+
+    `values` broadcasts to the shape that is read. The last write wins, unless `accumulate` adds
+    them all. A negative index counts from the end, and a write still out of range is skipped.
+
+    >>> run(ops.index_put, [[0, 0], [0, 0]], [[0, 1, 1], [1, 0, 0]], 5, accumulate=True)
+    [[0, 5], [10, 0]]
+    """
+
+    name = "relax.index_put"
+    data = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    values = operand_def(TensorType)
+    accumulate = bool_prop(False)
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        if len(types) < 2:
+            raise Error("needs the data, its indices and the values")
+        data, *indices, values = types
+        check_broadcasts(
+            values, TensorSpec(indexed_shape(data, indices), same_dtype([data, values]))
+        )
+        return data
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        data, *indices, values = call.args
+        updates = broadcast_to(values, indexed_shape(data.spec, [each.spec for each in indices]))
+        reduction = "add" if call.attrs.accumulate else "update"
+        return scatter_nd(data, as_index_tuples(bb, indices), updates, reduction)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its index tensors name axes by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        result = arrays[0].copy()
+        indices = np.broadcast_arrays(*map(array_from_end, arrays[1:-1], result.shape))
+        values = np.broadcast_to(arrays[-1], indices[0].shape + result.shape[len(indices) :])
+        is_inside = np.all([(i >= 0) & (i < n) for i, n in zip(indices, result.shape)], 0)
+        key = tuple(each[is_inside] for each in indices)
+        if attrs.accumulate:
+            np.add.at(result, key, values[is_inside])
+        else:
+            result[key] = values[is_inside]
+        return result
+
+
+def index_put(
+    data: Operand, indices: Operand | Sequence[Operand], values: Operand, accumulate: bool = False
+) -> Value:
+    with blame(IndexPutOp.name, "builder", index_put):
+        data, values = as_values(data, values)
+    operands = [data, *index_operands(IndexPutOp, indices), values]
+    return emit(IndexPutOp, operands, accumulate=accumulate)
+
+
+@relax_op
+class SliceScatterOp(SingleResultOp):
+    """A copy of `input_tensor` with `src` in place of its slice `start:end:step` along `axis`.
+
+    The slice is that of `strided_slice`, and `src` has its shape.
+
+    >>> run(ops.slice_scatter, [0, 0, 0, 0, 0], [7, 8], 1, 5, 2)
+    [0, 7, 0, 8, 0]
+    """
+
+    name = "relax.slice_scatter"
+    input_tensor = operand_def(TensorType)
+    src = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
+    start = int_prop()
+    end = int_prop()
+    step = int_prop()
+    axis = int_prop(0)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("start", "end", "step")
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        (x, src), axis = types, normalize_axis(attrs.axis, types[0].ndim)
+        require(differs(attrs.step, 0), "`step` must not be 0")
+        _, length = slice_span(x.sizes[axis], slice(attrs.start, attrs.end, attrs.step))
+        needed = TensorSpec(splice(x.sizes, axis, length), x.dtype)
+        require(needed.is_equal(src), f"`src` should be {needed}, but is {src}")
+        return x
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        (x, src), axis = tensors, normalize_axis(attrs.axis, tensors[0].ndim)
+        first, _ = slice_span(x.spec.sizes[axis], slice(attrs.start, attrs.end, attrs.step))
+        step, length = maximum(minimum(attrs.step, FAR), -FAR), src.shape[axis]
+        stride = maximum(step, -step, 1)
+
+        def element(*i: te.Expr) -> te.Expr:
+            distance = te.if_then_else(step > 0, i[axis] - first, first - i[axis])
+            is_written = (distance >= 0) & (distance // stride < length) & (distance % stride == 0)
+            source = splice(i, axis, clamp_index(distance // stride, length))
+            return te.if_then_else(is_written, src[source], x[i])
+
+        return te.compute(x.shape, element)
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        return along_axis(types[0], attrs.axis, operands=2)
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        result = arrays[0].copy()
+        target, src = (np.moveaxis(each, attrs.axis, 0) for each in (result, arrays[1]))
+        target[attrs.start : attrs.end : attrs.step] = src
+        return result
+
+
+def slice_scatter(
+    input_tensor: Operand,
+    src: Operand,
+    start: SizeLike,
+    end: SizeLike,
+    step: SizeLike,
+    axis: int = 0,
+) -> Value:
+    return emit(SliceScatterOp, [input_tensor, src], start=start, end=end, step=step, axis=axis)

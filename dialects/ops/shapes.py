@@ -19,7 +19,7 @@ from ..rules.properties import ints_prop
 from ..rules.registry import OpPattern, blame
 from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from .broadcasting import broadcast_indices
-from .checks import normalize_new_axis
+from .checks import check_broadcasts, normalize_new_axis
 from .positions import flattened, reshaped, without
 
 __all__ = [
@@ -266,10 +266,7 @@ class BroadcastToOp(SingleResultOp):
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         (x,) = types
-        result = TensorSpec(attrs.shape, x.dtype)
-        require(x.ndim <= result.ndim, problem := f"{x} does not broadcast to {result}")
-        for own, wanted in zip(x.sizes[::-1], result.sizes[::-1]):
-            require(equal(own, 1) | equal(own, wanted), problem)
+        check_broadcasts(x, result := TensorSpec(attrs.shape, x.dtype))
         return result
 
     @classmethod

@@ -39,7 +39,7 @@ from ..rules.expand import OpCall
 from ..rules.formula import BlockBuilder
 from ..rules.properties import bool_prop, int_prop, ints_prop
 from .base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_at_least
+from .checks import check_at_least, operand_of
 from .index_tensors import index_operand
 from .positions import FAR, along_axis, shape_along, splice, tensor_along
 
@@ -62,7 +62,7 @@ __all__ = [
 _Size = TypeVar("_Size")
 
 
-def _span(size: SizeLike, piece: slice) -> tuple[SizeLike, SizeLike]:
+def slice_span(size: SizeLike, piece: slice) -> tuple[SizeLike, SizeLike]:
     """The first index and the length of a Python slice."""
     step: SizeLike = piece.step
     if not symbols_of([size, piece.start, piece.stop, step]):
@@ -86,14 +86,14 @@ def _sliced(x: te.Tensor, pieces: Mapping[int, slice]) -> te.Tensor:
     def element(*indices: te.Expr) -> te.Expr:
         source = list(indices)
         for axis, piece in pieces.items():
-            source[axis] = _span(x.spec.sizes[axis], piece)[0] + indices[axis] * piece.step
+            source[axis] = slice_span(x.spec.sizes[axis], piece)[0] + indices[axis] * piece.step
         return x[source]
 
     return te.compute(_sliced_type(x.spec, pieces).sizes, element)
 
 
 def _sliced_type(x: TensorSpec, pieces: Mapping[int, slice]) -> TensorSpec:
-    shape = [_span(n, pieces[a])[1] if a in pieces else n for a, n in enumerate(x.sizes)]
+    shape = [slice_span(n, pieces[a])[1] if a in pieces else n for a, n in enumerate(x.sizes)]
     return TensorSpec(shape, x.dtype)
 
 
@@ -211,7 +211,7 @@ class DynamicStridedSliceOp(SingleResultOp):
 
 def dynamic_strided_slice(x: Operand, begin: Operand, end: Operand, strides: Operand) -> Value:
     vectors = [index_operand(DynamicStridedSliceOp, each) for each in (begin, end, strides)]
-    return emit(DynamicStridedSliceOp, [x, *vectors])
+    return emit(DynamicStridedSliceOp, [operand_of(DynamicStridedSliceOp, x), *vectors])
 
 
 @relax_op

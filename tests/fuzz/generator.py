@@ -14,6 +14,7 @@ import numpy as np
 
 import xdsl_relax as rx
 
+from . import image_recipes as image_recipes  # which adds to RECIPES
 from .composites import COMPOSITES, WRAPPERS
 from .program import Call, Program, Tensor, magnitude, mismatches
 from .recipes import EXACT, RECIPES

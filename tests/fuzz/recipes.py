@@ -20,7 +20,8 @@ EXACT = """
     gather_elements gather_nd layout_refill layout_restore layout_transform negative nn.pad
     nn.pixel_shuffle one_hot ones ones_like permute_dims repeat reshape round sort split squeeze
     stack strided_slice take tile topk tril triu trunc where zeros zeros_like
-    dynamic_strided_slice random_uniform unique
+    dynamic_strided_slice random_uniform unique index_tensor median meshgrid nn.batch_flatten
+    nn.dropout reverse_sequence slice_scatter vision.get_valid_counts vision.roi_pool
 """.split()  # noqa: SIM905
 """The ops that leave no room for rounding."""
 
@@ -40,6 +41,7 @@ def maybe(g, value):
 @recipe("abs negative sign square flatten ceil floor round trunc isfinite isinf isnan nn.relu")
 @recipe("acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh", kinds="f")
 @recipe("sqrt tan tanh nn.gelu nn.gelu_tanh nn.selu nn.silu", kinds="f")
+@recipe("nn.batch_flatten nn.dropout")
 @recipe("bitwise_not logical_not", kinds="biu")
 def unary(g, kinds="biuf"):
     return [g.pick(kinds)], {}
@@ -138,14 +140,48 @@ def one_hot(g):
     return [indices, *g.choice([(1, 0), (2.5, -1.0)]), depth, g.randint(-1, indices.ndim)], {}
 
 
+@recipe("hamming_window")
+def hamming_window(g):
+    return [g.size(), g.chance(), 0.54, g.choice([0.46, -1.0]), g.dtype("f")], {}
+
+
+@recipe("meshgrid")
+def meshgrid(g):
+    x = g.pick(ranks=[1])
+    others = [g.tensor([g.randint(1, 3)], x.dtype) for _ in range(g.randint(0, 2))]
+    return [[x, *others], g.choice(["ij", "xy"])], {}
+
+
 # Reductions, scans and searches
 
 
-@recipe("sum prod max min")
+@recipe("sum prod max min median")
 @recipe("mean variance std", kinds="f")
 def reduction(g, kinds="biuf"):
     x = g.pick(kinds)
     return [x, g.axes(x) if g.chance(0.85) else None, g.chance()], {}
+
+
+@recipe("collapse_sum_like", is_like=True)
+@recipe("collapse_sum_to", is_like=False)
+def collapse_sum(g, is_like):
+    x = g.pick()
+    shape = [g.choice([1, n]) for n in x.shape[g.choice([0, g.randint(0, x.ndim)]) :]]
+    return [x, g.tensor(shape, x.dtype) if is_like else shape], {}
+
+
+@recipe("nn.cross_entropy_with_logits")
+def cross_entropy(g):
+    return [x := g.pick("f"), g.tensor(x.shape, x.dtype)], {}
+
+
+@recipe("nn.nll_loss")
+def nll_loss(g):
+    shape = list((x := g.pick("f", POSITIVE_RANKS)).shape)
+    classes = shape.pop(min(x.ndim - 1, 1))
+    weights = maybe(g, g.wrap(g.arrays.uniform(0.5, 2, classes).astype(x.dtype)))
+    reduction = g.choice(["none", "sum", "mean"])
+    return [x, g.indices(shape, classes), weights, reduction, g.choice([-100, 0])], {}
 
 
 @recipe("argmax argmin")
@@ -357,6 +393,36 @@ def gather_nd(g):
     return [x, g.indices([*x.shape[:batch], g.randint(1, 5), len(bounds)], bounds), batch], {}
 
 
+@recipe("index_tensor")
+def index_tensor(g):
+    x, outer = g.pick(ranks=POSITIVE_RANKS), [g.randint(1, 3) for _ in range(g.randint(0, 2))]
+    bounds = x.shape[: g.randint(1, x.ndim)]
+    return [x, [g.indices([g.choice([1, n]) for n in outer], bound) for bound in bounds]], {}
+
+
+@recipe("index_put")
+def index_put(g):
+    (x, indices), _ = index_tensor(g)
+    shape = np.broadcast_shapes(*(each.shape for each in indices)) + x.shape[len(indices) :]
+    return [x, indices, g.tensor(shape[g.choice([0, 0, 1]) :], x.dtype), g.chance()], {}
+
+
+@recipe("reverse_sequence")
+def reverse_sequence(g):
+    x = g.pick(ranks=range(2, 6))
+    axis, batch = g.sample(range(x.ndim), 2)
+    return [x, g.indices([x.shape[batch]], x.shape[axis] + 1), axis, batch], {}
+
+
+@recipe("slice_scatter")
+def slice_scatter(g):
+    (x, *lists), _ = strided_slice(g)
+    axis, *bounds = (each[0] for each in lists)
+    shape = list(x.shape)
+    shape[axis] = len(range(shape[axis])[slice(*bounds)])
+    return [x, g.tensor(shape, x.dtype), *bounds, axis], {}
+
+
 REDUCTIONS = ["update", "add", "mul", "max", "min"]
 
 
@@ -372,20 +438,6 @@ def scatter_nd(g):
     depth, count = g.randint(1, x.ndim), g.randint(1, 4)
     updates = g.tensor([count, *x.shape[depth:]], x.dtype)
     return [x, g.indices([count, depth], x.shape[:depth]), updates, g.choice(REDUCTIONS)], {}
-
-
-@recipe("image.resize2d")
-def resize2d(g):
-    size = [g.randint(1, 4 if g.is_tiny else 19) for _ in range(2)]
-    return [g.pick("f", [4]), size], {
-        "layout": g.choice(["NCHW", "NCHW", "NHWC"]),
-        "method": g.choice(["nearest_neighbor", "linear", *["cubic"] * (not g.is_tiny)]),
-        "coordinate_transformation_mode": g.choice(
-            ["half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel"]
-        ),
-        "rounding_method": g.choice(["round", "floor", "ceil", "round_prefer_floor"]),
-        "cubic_exclude": g.randint(0, 1),
-    }
 
 
 # Sizes that are computed, or depend on the data
@@ -417,19 +469,18 @@ def dynamic_strided_slice(g):
     return [x, *(g.wrap(each, constant=0.2) for each in (*bounds, strides))], {}
 
 
-@recipe("vision.all_class_non_max_suppression")
-def suppression(g):
-    batch, classes, count = g.shape(3)
-    # Whole coordinates keep every overlap away from the threshold.
-    boxes = g.wrap(g.arrays.integers(0, 5, (batch, count, 4)).astype("float32"))
-    scores = g.new([batch, classes, count], "float32")
-    return [boxes, scores, g.wrap(np.array(g.randint(0, 5))), 0.3141, g.choice([-9.0, 0.3])], {}
-
-
 @recipe("random_uniform")
 def random_uniform(g):
     draw = g.wrap(np.array(g.randint(0, 9)))
     return [g.shape(g.randint(0, 3)), g.randint(-9, 9), g.dtype("f"), draw], {}
+
+
+@recipe("multinomial_from_uniform")
+def multinomial(g):
+    (rows, classes), count = g.shape(2), g.size()
+    prob = g.arrays.dirichlet(np.ones(max(classes, 1)), rows).astype(g.dtype("f"))
+    samples = g.wrap(g.arrays.random((count, 1), "float32"))
+    return [g.wrap(prob), samples, g.indices([count, 1], rows), g.choice(["int32", "int64"])], {}
 
 
 # Contractions
@@ -470,7 +521,7 @@ def einsum(g):
     return [[x, *others], f"{','.join(terms)}->{result}"], {}
 
 
-@recipe("nn.attention")
+@recipe("nn.attention nn.attention_bias")
 def attention(g):
     batch, length, heads, depth = (query := g.pick("f", [4])).shape
     keys = g.size()
@@ -478,6 +529,15 @@ def attention(g):
     value = g.tensor([batch, keys, heads, g.choice([depth, 2])], query.dtype)
     bias = [g.tensor([batch, heads, length, keys], query.dtype)] if g.chance(0.3) else []
     return [query, key, value, *bias], {"causal_mask": g.choice([None, "TopLeft", "BottomRight"])}
+
+
+@recipe("nn.attention_var_len")
+def attention_var_len(g):
+    (queries, keys, heads, depth), dtype, count = g.shape(4), g.dtype("f"), g.randint(1, 4)
+    tensors = [g.tensor([1, length, heads, depth], dtype) for length in (queries, keys, keys)]
+    starts = [g.wrap(np.sort(g.arrays.integers(0, n + 2, count))) for n in (queries, keys)]
+    mask = g.choice([None, "TopLeft", "BottomRight"])
+    return [*tensors, starts[0], queries, starts[1], keys], {"causal_mask": mask}
 
 
 @recipe("quantize", kinds="f")

@@ -3,6 +3,7 @@
 from .activations import *
 from .adaptive_pooling import *
 from .convolution import *
+from .losses import *
 from .normalization import *
 from .pooling import *
 from .probabilities import *

@@ -5,21 +5,22 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import operand_def
+from xdsl.irdl import operand_def, result_def
 
 from ... import te
 from ...core.errors import Error
 from ...core.sizes import equal, require
 from ...core.types import Array, TensorSpec, check_kind, normalize_axis, same_dtype
-from ...layout.axes import Axes, Numbers
+from ...layout.axes import Axes, Numbers, elementwise
 from ...rules.attributes import Attrs
-from ...rules.builder import Operand, Value, emit
+from ...rules.builder import Operand, Value, emit, emit_all
 from ...rules.properties import float_prop, int_prop
 from ...rules.registry import OpPattern
-from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
+from ..base import Arrays, RelaxOp, SingleResultOp, Tensors, Types, relax_op
 from ..broadcasting import FloatUnaryOp, UnaryOp, broadcast_indices
 
 __all__ = [
+    "DropoutOp",
     "GeluOp",
     "GeluTanhOp",
     "LeakyReluOp",
@@ -28,6 +29,7 @@ __all__ = [
     "SeluOp",
     "SiluOp",
     "SoftplusOp",
+    "dropout",
     "gelu",
     "gelu_tanh",
     "leakyrelu",
@@ -271,3 +273,45 @@ class PReluOp(SingleResultOp):
 
 def prelu(data: Operand, alpha: Operand, axis: int = 1) -> Value:
     return emit(PReluOp, [data, alpha], axis=axis)
+
+
+@relax_op
+class DropoutOp(RelaxOp):
+    """Dropout at inference, which drops nothing: `data`, and a mask of ones in its dtype.
+
+    `rate` is from 0 to 1, and has no effect.
+
+    >>> run(ops.nn.dropout, [3.0, 4.0])
+    ([3.0, 4.0], [1.0, 1.0])
+    """
+
+    name = "relax.nn.dropout"
+    data = operand_def(TensorType)
+    result = result_def(TensorType)
+    mask = result_def(TensorType)
+    rate = float_prop(0.5)
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.ELEMWISE
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> Types:
+        if not 0 <= attrs.rate <= 1:
+            raise Error(f"`rate` must be from 0 to 1, but is {attrs.rate}")
+        return types[0], types[0]
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> Tensors:
+        (data,) = tensors
+        return te.compute(data.shape, lambda *i: (data[i], te.const(1, data.dtype)))
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        return elementwise(types, results=2)
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Arrays:
+        return arrays[0], np.ones_like(arrays[0])
+
+
+def dropout(data: Operand, rate: float = 0.5) -> tuple[Value, ...]:
+    return emit_all(DropoutOp, [data], rate=rate)

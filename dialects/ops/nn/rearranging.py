@@ -1,4 +1,4 @@
-"""Padding, and moving channels into space."""
+"""Padding, flattening, and moving channels into space."""
 
 import math
 from collections.abc import Sequence
@@ -19,8 +19,9 @@ from ...rules.properties import int_prop, ints_prop, number_prop, str_prop
 from ...te.bounds import clamp_index
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..checks import check_at_least, check_choice
+from ..positions import count, reshaped
 
-__all__ = ["PadOp", "PixelShuffleOp", "pad", "pixel_shuffle"]
+__all__ = ["BatchFlattenOp", "PadOp", "PixelShuffleOp", "batch_flatten", "pad", "pixel_shuffle"]
 
 
 _NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -166,3 +167,40 @@ class PixelShuffleOp(SingleResultOp):
 
 def pixel_shuffle(data: Operand, upscale_factor: int) -> Value:
     return emit(PixelShuffleOp, [data], upscale_factor=upscale_factor)
+
+
+@relax_op
+class BatchFlattenOp(SingleResultOp):
+    """Keeps axis 0, and flattens the one or more axes after it.
+
+    >>> run(ops.nn.batch_flatten, [[[1, 2], [3, 4]]])
+    [[1, 2, 3, 4]]
+    """
+
+    name = "relax.nn.batch_flatten"
+    data = operand_def(TensorType)
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        (data,) = types
+        if data.ndim < 2:
+            raise Error(f"the input must have rank 2 or more, but is {data}")
+        return TensorSpec([data.sizes[0], math.prod(data.sizes[1:])], data.dtype)
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        (data,) = tensors
+        return reshaped(data, [data.shape[0], count(data.shape[1:])])
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "it depends on the row-major order of the elements"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        (data,) = arrays
+        return data.reshape(len(data), math.prod(data.shape[1:]))
+
+
+def batch_flatten(data: Operand) -> Value:
+    return emit(BatchFlattenOp, [data])

@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -12,44 +14,57 @@ from ...core.sizes import SizeLike, equal, maximum, require
 from ...core.types import Array, TensorSpec, check_kind, same_dtype, same_size
 from ...rules.attributes import Attrs
 from ...rules.builder import Operand, Value, emit
+from ...rules.expand import OpCall
+from ...rules.formula import BlockBuilder
 from ...rules.properties import float_prop, int_prop, str_prop
 from ...rules.registry import OpPattern
+from ...te.bounds import clamp_index
 from ...te.expr import as_extent
 from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
 from ..broadcasting import broadcast_indices
+from ..checks import operand_of
+from ..families import builder
+from ..index_tensors import as_index, index_operand, longest
 from ..numerics import working_dtype
 from .probabilities import reduce_along, widened
 
-__all__ = ["AttentionOp", "attention"]
+__all__ = [
+    "AttentionBiasOp",
+    "AttentionOp",
+    "AttentionVarLenOp",
+    "attention",
+    "attention_bias",
+    "attention_var_len",
+]
 
 
-@relax_op
-class AttentionOp(SingleResultOp):
-    """`softmax(query @ key.T * scale + bias) @ value`, for each head.
+_Lengths = Callable[[te.Expr], Sequence[te.Expr]]
+"""How many of the queries, and of the keys, of one batch are not padding."""
 
-    The operands are (batch, sequence, heads, features). `key` and `value` may have fewer heads,
-    each serving a run of the query's. `bias` broadcasts to (batch, heads, queries, keys), and
-    `scale` defaults to `1 / sqrt(features)`.
 
-    With a `causal_mask`, a query sees no key past its own: the first query goes with the first
-    key under `TopLeft`, and the last with the last under `BottomRight`. `window_size` narrows
-    that to so many keys. A query that sees no key gives zeros.
-
-    >>> values = np.float32([2, 4]).reshape(1, 2, 1, 1)
-    >>> run(ops.nn.attention, values * 0, values, values, causal_mask="TopLeft")
-    [[[[2.0]], [[3.0]]]]
-    """
-
-    name = "relax.nn.attention"
+class AnyAttentionOp(SingleResultOp):
     query = operand_def(TensorType)
     key = operand_def(TensorType)
     value = operand_def(TensorType)
-    bias = opt_operand_def(TensorType)
     scale = float_prop(None)
     causal_mask = str_prop(None)
     window_size = int_prop(None)
 
     PATTERN: ClassVar[OpPattern] = OpPattern.OUT_ELEMWISE_FUSABLE
+
+    @classmethod
+    def emit(
+        cls,
+        query: Operand,
+        key: Operand,
+        value: Operand,
+        bias: Operand | None = None,
+        scale: float | None = None,
+        causal_mask: str | None = None,
+        window_size: int | None = None,
+    ) -> Value:
+        operands = [query, key, value] if bias is None else [query, key, value, bias]
+        return emit(cls, operands, scale=scale, causal_mask=causal_mask, window_size=window_size)
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -76,7 +91,7 @@ class AttentionOp(SingleResultOp):
         return TensorSpec((batch, queries, heads, types[2].sizes[3]), same_dtype(types))
 
     @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+    def formula(cls, tensors: Tensors, attrs: Attrs, lengths: _Lengths | None = None) -> te.Tensor:
         query, key, value = map(widened, tensors[:3])
         sizes = _sizes([tensor.spec for tensor in tensors])
         batch, heads, queries, keys, shared, features = map(as_extent, sizes)
@@ -96,10 +111,11 @@ class AttentionOp(SingleResultOp):
             result = dots[i] * scale
             for bias in tensors[3:]:
                 result += widened(bias)(broadcast_indices(bias.shape, shape, i))
-            if attrs.causal_mask is None:
-                return result
-            age = i[2] - i[3] + (keys - queries if attrs.causal_mask == "BottomRight" else 0)
-            is_seen = (age >= 0) & (attrs.window_size is None or age < attrs.window_size)
+            asking, asked = lengths(i[0]) if lengths else (queries, keys)
+            is_seen = i[3] < asked if lengths else te.const(True)
+            if attrs.causal_mask:
+                age = i[2] - i[3] + (asked - asking if attrs.causal_mask == "BottomRight" else 0)
+                is_seen &= (age >= 0) & (attrs.window_size is None or age < attrs.window_size)
             return te.select(is_seen, result, -np.inf)
 
         def power(*i: te.Expr) -> te.Expr:
@@ -152,16 +168,166 @@ def _sizes(types: Types) -> tuple[SizeLike, ...]:
     )
 
 
-def attention(
-    query: Operand,
-    key: Operand,
-    value: Operand,
-    bias: Operand | None = None,
+@relax_op
+class AttentionOp(AnyAttentionOp):
+    """`softmax(query @ key.T * scale + bias) @ value`, for each head.
+
+    The operands are (batch, sequence, heads, features). `key` and `value` may have fewer heads,
+    each serving a run of the query's. `bias` broadcasts to (batch, heads, queries, keys), and
+    `scale` defaults to `1 / sqrt(features)`.
+
+    With a `causal_mask`, a query sees no key past its own: the first query goes with the first
+    key under `TopLeft`, and the last with the last under `BottomRight`. `window_size` narrows
+    that to so many keys. A query that sees no key gives zeros.
+
+    >>> values = np.float32([2, 4]).reshape(1, 2, 1, 1)
+    >>> run(ops.nn.attention, values * 0, values, values, causal_mask="TopLeft")
+    [[[[2.0]], [[3.0]]]]
+    """
+
+    name = "relax.nn.attention"
+    bias = opt_operand_def(TensorType)
+
+
+attention = builder(AttentionOp.emit)
+
+
+@relax_op
+class AttentionBiasOp(AnyAttentionOp):
+    """The same as `nn.attention`, under the name that Relax prints when there is a bias.
+
+    >>> values = np.float32([2, 4]).reshape(1, 2, 1, 1)
+    >>> run(ops.nn.attention_bias, values * 0, values, values, [0.0, -np.inf])
+    [[[[2.0]], [[2.0]]]]
+    """
+
+    name = "relax.nn.attention_bias"
+    bias = opt_operand_def(TensorType)
+
+
+attention_bias = builder(AttentionBiasOp.emit)
+
+
+def _spans(x: te.Tensor, starts: te.Tensor, sequences: te.Extent) -> Tensors:
+    """The first position of each sequence in `x`, and its length."""
+
+    def span(s: te.Expr) -> tuple[te.Expr, te.Expr]:
+        first, end = (
+            te.minimum(te.maximum(as_index(starts[k]), 0), x.shape[1]) for k in (s, s + 1)
+        )
+        return first, te.maximum(end - first, 0)
+
+    return te.compute([sequences], span, "spans")
+
+
+def _unpacked(x: te.Tensor, spans: Tensors, length: te.Extent) -> te.Tensor:
+    """The sequences as a batch, each padded with zeros to `length`."""
+    firsts, lengths = spans
+
+    def element(s: te.Expr, t: te.Expr, *rest: te.Expr) -> te.Expr:
+        return te.if_then_else(
+            t < lengths[s], x(0, clamp_index(firsts[s] + t, x.shape[1]), *rest), 0
+        )
+
+    return te.compute([firsts.shape[0], length, *x.shape[2:]], element, "unpacked")
+
+
+def _packed(batch: te.Tensor, spans: Tensors, total: te.Extent) -> te.Tensor:
+    """The inverse of `_unpacked`. A position in no sequence is 0."""
+    (firsts, lengths), s = spans, te.reduce_axis((0, batch.shape[0]), "s")
+
+    def owner(t: te.Expr) -> te.Expr:
+        return te.max(te.select((firsts[s] <= t) & (t < firsts[s] + lengths[s]), s, -1), s)
+
+    def element(_: te.Expr, t: te.Expr, *rest: te.Expr) -> te.Expr:
+        own = clamp_index(owners[t], batch.shape[0])
+        value = batch(own, clamp_index(t - firsts[own], batch.shape[1]), *rest)
+        return te.if_then_else(owners[t] >= 0, value, 0)
+
+    owners = te.compute([total], owner, "owners")
+    return te.compute([1, total, *batch.shape[2:]], element, "packed")
+
+
+@relax_op
+class AttentionVarLenOp(AnyAttentionOp):
+    """`nn.attention` within each of several sequences, which lie end to end in a batch of 1.
+
+    The integer vector `seqstart_q` holds where each sequence of queries starts, and then where the
+    last one ends. `seqstart_k` holds that for the keys, and by default is the same. A query in no
+    sequence gives zeros. The longest lengths are found from these, so `max_seqlen_q` and
+    `max_seqlen_k`, which hold one integer each, are only hints for other back ends.
+
+    >>> values = np.float32([2, 4, 9]).reshape(1, 3, 1, 1)
+    >>> run(ops.nn.attention_var_len, values * 0, values, values, [0, 2, 3], 2)
+    [[[[3.0]], [[3.0]], [[9.0]]]]
+    """
+
+    name = "relax.nn.attention_var_len"
+    seqstart_q = operand_def(TensorType)
+    seqstart_k = operand_def(TensorType)
+    max_seqlen_q = operand_def(TensorType)
+    max_seqlen_k = operand_def(TensorType)
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        result = super().infer(types[:3], attrs)
+        require(equal(result.sizes[0], 1), f"the batch size must be 1, but is {result.sizes[0]}")
+        for name, spec in zip(("`seqstart_q`", "`seqstart_k`"), types[3:5]):
+            check_kind(spec, "iu", name)
+            require(
+                spec.ndim == 1 and spec.count > 0,
+                f"{name} must be a vector that is not empty, not {spec}",
+            )
+        same_size("the lengths of `seqstart_q` and `seqstart_k`", types[3].count, types[4].count)
+        for name, spec in zip(("`max_seqlen_q`", "`max_seqlen_k`"), types[5:]):
+            check_kind(spec, "iu", name)
+            require(equal(spec.count, 1), f"{name} must have one element, but is {spec}")
+        return TensorSpec([1, *result.sizes[1:]], result.dtype)
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value:
+        def attend(
+            tensors: Tensors, spans: Sequence[Tensors], most: Sequence[te.Extent]
+        ) -> te.Tensor:
+            batches = [_unpacked(x, spans[k], most[k]) for x, k in zip(tensors, (0, 1, 1))]
+            mixed = cls.formula(batches, call.attrs, lambda s: [own[s] for _, own in spans])
+            return _packed(mixed, spans[0], tensors[0].shape[1])
+
+        def both(query: te.Tensor, key: te.Tensor, *starts: te.Tensor) -> Tensors:
+            sequences = te.maximum(starts[0].shape[0] - 1, 0)
+            return [*_spans(query, starts[0], sequences), *_spans(key, starts[1], sequences)]
+
+        found = bb.call_te(both, *call.args[:2], *call.args[3:5])
+        spans = found[:2], found[2:]
+        return bb.call_te(attend, call.args[:3], spans, [longest(bb, own) for _, own in spans])
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        query, key, value = arrays[:3]
+        result = np.zeros((*query.shape[:3], value.shape[3]))
+        spans = (pairwise(max(at, 0) for at in each.tolist()) for each in arrays[3:5])
+        for (a, b), (c, d) in zip(*spans):
+            result[:, a:b] = super().reference([query[:, a:b], key[:, c:d], value[:, c:d]], attrs)
+        return result
+
+
+def attention_var_len(
+    queries: Operand,
+    keys: Operand,
+    values: Operand,
+    seqstart_q: Operand,
+    max_seqlen_q: Operand,
+    seqstart_k: Operand | None = None,
+    max_seqlen_k: Operand | None = None,
     scale: float | None = None,
     causal_mask: str | None = None,
     window_size: int | None = None,
 ) -> Value:
-    operands = [query, key, value] if bias is None else [query, key, value, bias]
-    return emit(
-        AttentionOp, operands, scale=scale, causal_mask=causal_mask, window_size=window_size
-    )
+    op = AttentionVarLenOp
+    starts, most = (index_operand(op, each) for each in (seqstart_q, max_seqlen_q))
+    key_starts = starts if seqstart_k is None else index_operand(op, seqstart_k)
+    key_most = most if max_seqlen_k is None else index_operand(op, max_seqlen_k)
+    operands = [operand_of(op, queries), keys, values, starts, key_starts, most, key_most]
+    return emit(op, operands, scale=scale, causal_mask=causal_mask, window_size=window_size)

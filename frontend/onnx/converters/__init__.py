@@ -7,6 +7,7 @@ from . import elementwise as elementwise
 from . import indexing as indexing
 from . import legacy as legacy
 from . import linear as linear
+from . import losses as losses
 from . import normalization as normalization
 from . import quantization as quantization
 from . import randomness as randomness

@@ -1,7 +1,6 @@
 """Small pieces of graph that several families build."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
@@ -79,9 +78,3 @@ def swap_last_axes(x: Value) -> Value:
 def weighted(samples: Value, weights: Value | Array) -> Value:
     """`samples * weights`, where a weight of zero gives zero even for an infinity or a NaN."""
     return ops.where(ops.equal(weights, 0), 0, samples) * weights
-
-
-def cubic_weight(distance: Any, a: float) -> tuple[Any, Any]:
-    """Keys' interpolation kernel, as it is for a distance up to 1, and from 1 to 2."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return near, a * (((distance - 5) * distance + 8) * distance - 4)

@@ -65,9 +65,7 @@ def reverse_sequence(node: Node, x: Value, lengths: Value) -> Value:
     time = node["time_axis"]
     if {time, node["batch_axis"]} != {0, 1}:
         raise Error("`time_axis` and `batch_axis` must be 0 and 1, in either order")
-    step, length = positions(x.size(time), time, x.ndim), along(lengths, 1 - time, x.ndim)
-    source = ops.where(step < length, length - 1 - step, step)
-    return ops.gather_elements(x, ops.broadcast_to(source, node.sizes(x)), time)
+    return ops.reverse_sequence(x, lengths, time, 1 - time)
 
 
 @converts("TensorScatter")

@@ -10,7 +10,7 @@ from ....dialects import ops
 from ....dialects.core.sizes import SizeLike
 from ....dialects.rules.builder import Value, as_value
 from ..model import read_dtype
-from .common import as_scalar, cast, pick
+from .common import as_scalar, cast, count_up, pick, reshape
 from .node import Node, converts
 
 
@@ -41,10 +41,13 @@ def bernoulli(node: Node, chances: Value) -> Value:
 
 @converts("Multinomial")
 def multinomial(node: Node, logits: Value) -> Value:
-    totals = ops.expand_dims(ops.cumsum(ops.nn.softmax(cast(logits, "float64")), 1), [1])
-    drawn = _uniform(node, [logits.size(0), node["sample_size"], 1], "float64")
-    passed = totals <= drawn * ops.max(totals, [2], True)
-    return ops.sum(cast(passed, read_dtype(node["dtype"])), [2])
+    rows, draws = shape = logits.size(0), node["sample_size"]
+    chances = ops.nn.softmax(cast(logits, "float64"))
+    row = reshape(ops.repeat(count_up(rows), draws), column := [rows * draws, 1])
+    drawn = _uniform(node, column, "float64")
+    return reshape(
+        ops.multinomial_from_uniform(chances, drawn, row, read_dtype(node["dtype"])), shape
+    )
 
 
 @converts("Dropout")

@@ -1,4 +1,4 @@
-"""Resize: `image.resize2d` where that means the same, and else weighted gathers axis by axis."""
+"""Resize: an `image` op where that means the same, and else weighted gathers axis by axis."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from ....dialects.core.limits import MAX_RESIZED_AXIS
 from ....dialects.core.sizes import SizeLike, equal, left_over, maximum, require, symbols_of
 from ....dialects.core.types import kind, normalize_axes
 from ....dialects.rules.builder import Operand, Size, Value, as_value
-from .common import along, cast, count_up, cubic_weight, pick, reshape, weighted, widen
+from .common import along, cast, count_up, pick, reshape, weighted, widen
 from .node import Node, converts
 
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
@@ -133,7 +133,9 @@ def _taps(node: Node, stretch: Stretch, at: Value, mode: str) -> tuple[Value, Va
     if mode == "linear":
         weights = ops.maximum(1 - distance, 0)
     else:
-        near, far = cubic_weight(distance, node["cubic_coeff_a"])
+        a = node["cubic_coeff_a"]
+        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+        far = a * (((distance - 5) * distance + 8) * distance - 4)
         weights = ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
     if node["exclude_outside"]:
         weights = ops.where((indices >= 0) & (indices < stretch.old), weights, 0)
@@ -180,18 +182,20 @@ def _as_image_op(
 ) -> Value | None:
     """The resize as one op, which layout planning sees through, if one does just the same."""
     new = {each.axis: each.new for each in stretches}
-    is_plain = x.ndim == 4 and kind(x.dtype) == "f" and transform != "tf_crop_and_resize"
-    if not is_plain or not new.keys() <= {2, 3} or None in x.shape[2:] or 0 in new.values():
+    is_plain = x.ndim in (4, 5) and kind(x.dtype) == "f" and transform != "tf_crop_and_resize"
+    if not is_plain or min(new) < 2 or None in x.shape[2:] or 0 in new.values():
         return None
-    if symbols_of(size := [new.get(axis, x.size(axis)) for axis in (2, 3)]):
+    if symbols_of(size := [new.get(axis, x.size(axis)) for axis in range(2, x.ndim)]):
         return None
+    build = ops.image.resize2d if x.ndim == 4 else ops.image.resize3d
+    layout = "NC" + "DHW"[5 - x.ndim :]
     if mode == "nearest" and all(_repeats(node, each, transform) for each in stretches):
-        return ops.image.resize2d(x, size, None, "NCHW", "nearest_neighbor", "asymmetric", "floor")
+        return build(x, size, None, layout, "nearest_neighbor", "asymmetric", "floor")
     if mode == "linear" and not node["antialias"]:
         for known in ("half_pixel", "align_corners", "asymmetric"):
             exact = (Stretch.exact(s.axis, s.old, s.new).sources(known) for s in stretches)
             if all(_is_same(node, a, s.sources(transform)) for a, s in zip(exact, stretches)):
-                return ops.image.resize2d(x, size, None, "NCHW", "linear", known)
+                return build(x, size, None, layout, "linear", known)
     return None
 
 

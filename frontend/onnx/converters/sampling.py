@@ -5,37 +5,23 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
-import numpy as np
-
 from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RESIZED_AXIS
-from ....dialects.core.sizes import maximum
-from ....dialects.core.types import TensorSpec
-from ....dialects.rules.builder import Operand, Value, as_value
-from .common import along, cast, cubic_weight, pick, positions, reshape, weighted, widen
-from .node import Node, converts, static_shape, static_size
+from ....dialects.core.sizes import equal, maximum, require
+from ....dialects.rules.builder import Value
+from .common import along, cast, cut, pick, reshape, weighted, widen
+from .node import Node, converts, static_shape
 from .windows import KernelGeometry, add_bias
 
 Tap = tuple[Value, Value]
 """Whole-numbered positions along one axis, and their weights."""
 
-_MODES = {
-    **{name: name for name in ("nearest", "linear", "cubic")},
-    "bilinear": "linear",
-    "bicubic": "cubic",
+_METHODS = {
+    **{name: name for name in ("nearest", "bilinear", "bicubic")},
+    "linear": "bilinear",
+    "cubic": "bicubic",
 }
-
-
-def _taps(at: Value, mode: str) -> list[Tap]:
-    if mode == "nearest":
-        return [(ops.round(at), ops.ones_like(at))]
-    low = ops.floor(at)
-    past = at - low
-    if mode == "linear":
-        return [(low, 1 - past), (low + 1, past)]
-    distances = {-1: past + 1, 0: past, 1: 1 - past, 2: 2 - past}
-    return [(low + k, cubic_weight(d, -0.75)[k in (-1, 2)]) for k, d in distances.items()]
 
 
 def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
@@ -62,61 +48,32 @@ def _sample(image: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     return reduce(ops.add, terms)
 
 
-def _clip(at: Value, last: Operand) -> Value:
-    return ops.minimum(ops.maximum(at, 0), last)
-
-
-def _reflect(at: Value, low: float, high: Value) -> Value:
-    span = high - low
-    return ops.where(span == 0, 0, high - abs((at - low) % (2 * span) - span))
-
-
 @converts("GridSample")
 def grid_sample(node: Node, x: Value, grid: Value) -> Value:
-    mode, aligned = node.choose("mode", _MODES), node["align_corners"]
-    padding = node.one_of("padding_mode", "zeros", "border", "reflection")
-    image, counts, rank = widen(x), grid.sizes[1:-1], static_size(grid, -1)
-    if not rank == len(counts) == x.ndim - 2 or rank > 3:
+    if not 3 <= grid.ndim == x.ndim <= 5:
         raise Error(f"a grid of {grid.spec} does not suit {x.spec}, or has over 3 spatial axes")
-    points = reshape(cast(grid, image.dtype), [grid.size(0), math.prod(counts), rank])
-
-    def fold(at: Value, size: Value) -> Value:
-        if padding == "reflection":
-            at = _reflect(at, *((0, size - 1) if aligned else (-0.5, size - 0.5)))
-        return at if padding == "zeros" else _clip(at, size - 1)
-
-    taps: list[list[Tap]] = []
-    for axis, size in enumerate(as_value(each, image.dtype) for each in x.sizes[2:]):
-        unit = pick(points, 2, rank - 1 - axis) + 1
-        at = unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2
-        if mode == "cubic":
-            taps.append([(fold(each, size), weight) for each, weight in _taps(at, mode)])
-        else:
-            taps.append(_taps(fold(at, size), mode))
-    return cast(reshape(_sample(image, taps), [x.size(0), x.size(1), *counts]), x.dtype)
+    coordinates = ops.permute_dims(grid, [0, grid.ndim - 1, *range(1, grid.ndim - 1)])
+    method, layout = node.choose("mode", _METHODS), "NC" + "DHW"[5 - x.ndim :]
+    padding, aligned = node["padding_mode"], bool(node["align_corners"])
+    return ops.image.grid_sample(x, coordinates, method, layout, padding, aligned)
 
 
 @converts("AffineGrid")
 def affine_grid(node: Node, theta: Value, size: Value) -> Value:
-    aligned, extents = node["align_corners"], node.extents(size, "`size`")
-    counts, rank = [each for each in extents[2:] if isinstance(each, int)], len(extents) - 2
-    if max(counts, default=0) > MAX_RESIZED_AXIS:
+    aligned, extents = bool(node["align_corners"]), node.extents(size, "`size`")
+    if len(counts := extents[2:]) not in (2, 3) or theta.ndim != 3:
+        raise Error(f"`theta` is {theta.spec}, which does not suit the size {extents}")
+    if any(isinstance(each, int) and each > MAX_RESIZED_AXIS for each in counts):
         raise Error(f"the sizes {counts} are past the limit of {MAX_RESIZED_AXIS}")
-    if len(counts) < rank:
-        raise Error("needs the spatial sizes of the grid: give `shapes`")
-    batch = extents[0] if rank > 0 and isinstance(extents[0], int) else None
-    if rank not in (2, 3) or not theta.spec.agrees_with(
-        TensorSpec([batch, rank, rank + 1], theta.dtype)
-    ):
-        raise Error(f"`theta` is {theta.spec}, which does not suit the size {[batch, *counts]}")
-    # Each column of `theta` is shaped to broadcast to the result, (N, *counts, rank).
-    shape = [theta.size(0), *[1] * rank, rank]
-    *slopes, grid = (reshape(pick(widen(theta), 2, each), shape) for each in range(rank + 1))
-    for axis, (count, slope) in enumerate(zip(counts, reversed(slopes)), 1):
-        # As in ONNX Runtime, an aligned axis of size 1 lies at +1.
-        places = np.linspace(1, -1, count)[::-1] * (1 if aligned else 1 - 1 / max(count, 1))
-        grid += slope * along(as_value(places.astype(grid.dtype)), axis, rank + 2)
-    return cast(grid, theta.dtype)
+    problem = f"`theta` is {theta.spec}, which does not suit the size {[extents[0], *counts]}"
+    require(equal(theta.size(0), extents[0]), problem)
+    # As in ONNX Runtime, an aligned axis of size 1 lies at +1: it is the end of one of size 2.
+    grid = ops.image.affine_grid(theta, [maximum(each, 1 + aligned) for each in counts], aligned)
+    for axis, count in enumerate(counts, 2):
+        require(count >= 0, f"a size must not be negative, but the sizes are {counts}")
+        if count != grid.size(axis):
+            grid = cut(grid, axis, grid.size(axis) - count, grid.size(axis))
+    return ops.permute_dims(grid, [0, *range(2, grid.ndim), 1])
 
 
 @converts("DeformConv")
@@ -137,7 +94,8 @@ def deform_conv(
     for axis, grid in enumerate(window.grids(counts)):
         regular = grid.reshape(area, pixels).astype(shifts.dtype)
         at = reshape(pick(shifts, 2, axis) + regular, [batch * sets, area * pixels])
-        taps.append(_taps(at, "linear"))
+        low = ops.floor(at)
+        taps.append([(low, 1 - (at - low)), (low + 1, at - low)])
     seen = _sample(reshape(widen(x), [batch * sets, channels // sets, *image]), taps)
     if mask is not None:
         seen *= reshape(widen(mask), [batch * sets, 1, area * pixels])
@@ -155,37 +113,12 @@ def roi_align(node: Node, x: Value, boxes: Value, batch_indices: Value) -> Value
         {"half_pixel": 0.5, "output_half_pixel": 0},
         "output_half_pixel",
     )
-    corners, (batch, channels, *sizes) = widen(boxes) * node["spatial_scale"] - shift, x.sizes
-    # The axes of the samples are the box, the bin's row and column, and those within the bin.
-    taps: list[list[Tap]] = []
-    counts: list[Operand] = []
-    for axis, (size, bins) in enumerate(zip(sizes, (node["output_height"], node["output_width"]))):
-        start, end = (along(pick(corners, 1, each - axis), 0, 5) for each in (1, 3))
-        width = (end - start if shift else ops.maximum(end - start, 1)) / bins
-        if (most := node["sampling_ratio"]) > 0:
-            samples = ops.full([1] * 5, most, width.dtype)
-        else:  # Each box has its own number. All take the most, and weigh the surplus with 0.
-            samples = ops.maximum(ops.ceil(width), 0)
-            longest = ops.max(ops.nn.pad(cast(ops.flatten(samples), "int64"), [0, 1]))
-            most = maximum(node.extent(longest, "samples"), 0)
-        counts.append(ops.maximum(samples, 1))
-        bin, within = (
-            cast(positions(n, a + axis, 5), width.dtype) for n, a in ((bins, 1), (most, 3))
-        )
-        at = start + width * bin + width * (within + 0.5) / counts[-1]
-        # A sample up to one pixel outside reads the edge. One further out counts as zero.
-        counts_in = (at >= -1) & (at <= size) & (within < samples)
-        near = _taps(_clip(at, size - 1), "linear")
-        taps.append(
-            [(cast(_clip(i, size - 1), "int64"), ops.where(counts_in, w, 0)) for i, w in near]
-        )
-    pixels = reshape(ops.permute_dims(widen(x), [0, 2, 3, 1]), [batch * math.prod(sizes), channels])
-    top = along(cast(batch_indices, "int64"), 0, 5) * sizes[0]
-    terms = (
-        weighted(ops.take(pixels, (top + row) * sizes[1] + column, 0), ops.expand_dims(a * b, [5]))
-        for (row, a), (column, b) in product(*taps)
-    )
-    total = ops.sum(reduce(ops.add, terms), [3, 4], True) / ops.expand_dims(
-        ops.multiply(*counts), [5]
-    )
-    return cast(ops.permute_dims(ops.squeeze(total, [3, 4]), [0, 3, 1, 2]), x.dtype)
+    corners = widen(boxes) * node["spatial_scale"] - shift
+    rois = ops.concat([along(cast(batch_indices, corners.dtype), 0, 2), corners], 1)
+    bins = node["output_height"], node["output_width"]
+    return ops.vision.roi_align(x, rois, bins, 1.0, node["sampling_ratio"], aligned=shift > 0)
+
+
+@converts("MaxRoiPool")
+def max_roi_pool(node: Node, x: Value, rois: Value) -> Value:
+    return ops.vision.roi_pool(x, rois, node["pooled_shape"], node["spatial_scale"])

@@ -1,14 +1,17 @@
 """Fourier transforms, as products with constant matrices, and their windows."""
 
+from functools import reduce
+
 import numpy as np
 
 from ....dialects import ops
 from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_FOURIER_LENGTH
+from ....dialects.core.sizes import require
 from ....dialects.core.types import normalize_axis
 from ....dialects.rules.builder import Value
 from ..model import read_dtype
-from .common import cast, count_up, cut, reshape
+from .common import cast, cut, reshape
 from .node import Node, converts, static_size
 
 
@@ -51,23 +54,26 @@ def dft(node: Node, x: Value, length: Value | None = None, axis: Value | None = 
 
 
 _COSINE_WINDOWS = {
-    "HannWindow": (0.5, 0.5, 0),
-    "HammingWindow": (25 / 46, 21 / 46, 0),
-    "BlackmanWindow": (0.42, 0.5, 0.08),
+    "HannWindow": [(0.5, 0.5)],
+    "HammingWindow": [(25 / 46, 21 / 46)],
+    "BlackmanWindow": [(1, 1), (0.34, 0.16)],
 }
+"""Each window as a product of factors `alpha - beta * cos(angle)`."""
 
 
 @converts(*_COSINE_WINDOWS)
 def cosine_window(node: Node, size: Value) -> Value:
     """Computed in float64, since the result may have that type."""
-    a0, a1, a2 = _COSINE_WINDOWS[node.op_type]
-    a0, a1 = node.get("alpha", a0), node.get("beta", a1)
-    if (length := node.scalar(size, "`size`")) < 0:
-        raise Error(f"`size` must not be negative, but is {length}")
-    period = length if node["periodic"] else length - 1
-    angles = cast(count_up(length), "float64") * (2 * np.pi) / period
-    window = (a0 + a2 * ops.cos(2 * angles)) - a1 * ops.cos(angles)
-    return cast(window, read_dtype(node["output_datatype"]))
+    length = node.extent(size, "`size`")
+    require(length >= 0, f"`size` must not be negative, but is {length}")
+    # Unlike ours, ONNX's periodic window is the start of a longer one even if its size is 1.
+    whole, factors = length + bool(node["periodic"]), list[Value]()
+    for alpha, beta in _COSINE_WINDOWS[node.op_type]:
+        alpha, beta = node.get("alpha", alpha), node.get("beta", beta)
+        factors.append(ops.hamming_window(whole, False, alpha, beta, "float64"))
+    return cast(
+        cut(reduce(ops.multiply, factors), 0, 0, length), read_dtype(node["output_datatype"])
+    )
 
 
 @converts("STFT")

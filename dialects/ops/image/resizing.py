@@ -1,28 +1,28 @@
-"""Ops on images."""
+"""Resampling an image to another size."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import reduce
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.irdl import operand_def, var_operand_def
 
-from .. import te
-from ..core.errors import Error
-from ..core.sizes import SizeLike, maximum, require, symbols_of
-from ..core.types import Array, TensorSpec, check_kind, kind
-from ..indexing import Layout
-from ..layout.axes import Axes, Named
-from ..rules.attributes import Attrs, typed_number
-from ..rules.builder import Operand, Value, emit
-from ..rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
-from ..rules.registry import blame
-from ..te.bounds import clamp_index
-from .base import Arrays, SingleResultOp, Tensors, Types, relax_op
-from .checks import check_choice
-from .nn.images import (
+from ... import te
+from ...core.errors import Error
+from ...core.sizes import SizeLike, maximum
+from ...core.types import Array, TensorSpec, check_kind, kind
+from ...indexing import Layout
+from ...layout.axes import Axes, Named
+from ...rules.attributes import Attrs, typed_number
+from ...rules.builder import Operand, Value, emit
+from ...rules.properties import dtype_prop, float_prop, floats_prop, int_prop, ints_prop, str_prop
+from ...rules.registry import blame
+from ...te.bounds import clamp_index
+from ..base import Arrays, SingleResultOp, Tensors, Types, relax_op
+from ..checks import check_choice
+from ..families import OP_DEFAULT, builder
+from ..nn.images import (
     Image,
     Point,
     from_plain,
@@ -33,10 +33,20 @@ from .nn.images import (
     spec_in,
     to_plain,
 )
-from .nn.windows import per_axis
-from .numerics import round_array, working_dtype
+from ..numerics import round_array, working_dtype
+from .interpolation import (
+    OFFSETS,
+    Tap,
+    array_taps,
+    blend,
+    check_has_pixels,
+    new_sizes,
+    tabulate,
+    weight_at,
+    weighted_sum,
+)
 
-__all__ = ["Resize2DOp", "resize2d"]
+__all__ = ["Resize2DOp", "Resize3DOp", "resize2d", "resize3d"]
 
 _NEAREST, _CROP = "nearest_neighbor", "tf_crop_and_resize"
 _CHOICES = {
@@ -49,8 +59,23 @@ _CHOICES = {
         "tf_half_pixel_for_nn",
         _CROP,
     ),
-    "rounding_method": ("round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    "rounding_method": ("round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", ""),
 }
+
+
+def _crop(axis: str, attrs: Attrs) -> tuple[float, float]:
+    """Where `roi` starts and stops along an axis."""
+    rank = len(attrs.roi) // 2
+    return attrs.roi["DHW"[-rank:].index(axis) :: rank]
+
+
+def _excludes(attrs: Attrs) -> bool:
+    return attrs.method == "cubic" and bool(attrs.cubic_exclude)
+
+
+def _rounding(attrs: Attrs) -> str:
+    is_aligned = attrs.coordinate_transformation_mode == "align_corners"
+    return attrs.rounding_method or ("round" if is_aligned else "floor")
 
 
 class _Source:
@@ -66,7 +91,7 @@ class _Source:
         self.is_inside = te.const(True)
         match attrs.coordinate_transformation_mode:
             case "tf_crop_and_resize":
-                start, stop = attrs.roi["HW".index(axis) :: 2]
+                start, stop = _crop(axis, attrs)
                 last, self.unit = te.cast(old - 1, "float64"), 1
                 offset = (
                     i.astype("float64")
@@ -107,50 +132,29 @@ class _Source:
     def weight(self, offset: te.Expr, dtype: str, attrs: Attrs) -> te.Expr:
         """The weight of the pixel at `whole + offset`."""
         distance = abs(self.part.astype(dtype) / te.cast(self.unit, dtype) - offset.astype(dtype))
-        if attrs.method == "linear":
-            return 1 - distance
-        a = attrs.cubic_alpha
-        # Both pieces are factored, so that they are exactly 0 at distances of 1 and 2.
-        near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
-        weight = te.select(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
+        weight = weight_at(distance, attrs.method, attrs.cubic_alpha)
         is_pixel = (self.whole + offset >= 0) & (self.whole + offset < self.size)
-        return te.select(is_pixel, weight, 0) if attrs.cubic_exclude else weight
+        return te.select(is_pixel, weight, 0) if _excludes(attrs) else weight
 
 
 def _interpolate(image: Image, axis: str, new: SizeLike, dtype: str, attrs: Attrs) -> Image:
     """Resizes one axis, from small tables of the pixels that each position reads."""
-    offsets = range(2) if attrs.method == "linear" else range(-1, 3)
     # A crop's positions are float64. Narrowing them first could round a small weight to 0.
     precise = "float64" if attrs.coordinate_transformation_mode == _CROP else dtype
 
-    def tap(i: te.Expr, k: te.Expr) -> tuple[te.Expr, te.Expr]:
-        source, offset = _Source(i, image.sizes[axis], new, axis, attrs), k + offsets.start
+    def tap(offset: te.Expr, i: te.Expr) -> Tap:
+        source = _Source(i, image.sizes[axis], new, axis, attrs)
         weight = source.weight(offset, precise, attrs)
-        if attrs.method == "cubic" and attrs.cubic_exclude:
-            weight /= sum(source.weight(te.const(each), precise, attrs) for each in offsets)
+        if _excludes(attrs):
+            weight /= sum(source.weight(te.const(k), precise, attrs) for k in OFFSETS["cubic"])
         return clamp_index(source.whole + offset, source.size), weight.astype(dtype)
 
-    pixels, weights = te.compute((new, len(offsets)), tap, "taps")
-
-    def term(point: Point, k: int) -> te.Expr:
-        pixel, weight = image[{**point, axis: pixels[point[axis], k]}], weights[point[axis], k]
-        return te.select(weight == 0, 0, pixel.astype(dtype)) * weight  # 0 * inf would be NaN
+    taps = tabulate([new], attrs.method, tap)
 
     def element(point: Point) -> te.Expr:
-        return reduce(lambda a, b: a + b, (term(point, k) for k in range(len(offsets))))
+        return blend(image, point, {axis: taps(point[axis])})
 
     return Image.compute(image.layout, image.sizes | {axis: new}, element, "resize")
-
-
-def _new_sizes(size: Any) -> tuple[Any, ...]:
-    """The height and the width, from one size or two."""
-    listed = list(cast(Any, size)) if isinstance(size, list | tuple) else [size]
-    if not symbols_of(listed):
-        return per_axis("size", size, 2)
-    require(len(listed) <= 2, f"`size` must have 1 or 2 values, but is {listed}")
-    for each in listed:
-        require(each >= 1, f"`size` must hold integers of at least 1, but is {listed}")
-    return listed[0], listed[-1]
 
 
 def _rounded(value: te.Expr, dtype: str) -> te.Expr:
@@ -160,7 +164,7 @@ def _rounded(value: te.Expr, dtype: str) -> te.Expr:
 def _coordinates(old: int, new: int, axis: str, attrs: Attrs) -> list[Any]:
     """For the reference: where each position of the result lies in the input."""
     half, scale = Fraction(1, 2), Fraction(old, new)
-    start, stop = (attrs.roi or [0] * 4)["HW".index(axis) :: 2]
+    start, stop = _crop(axis, attrs) if attrs.roi else (0, 0)
     rules: dict[str, Callable[[int], Any]] = {
         "half_pixel": lambda i: (i + half) * scale - half,
         "pytorch_half_pixel": lambda i: (i + half) * scale - half if new > 1 else 0,
@@ -185,29 +189,129 @@ def _sample_last_axis(array: Array, coordinates: Array, attrs: Attrs) -> Array:
             "round_prefer_ceil": np.floor(coordinates + 0.5),
             "floor": np.floor(coordinates),
             "ceil": np.ceil(coordinates),
-        }[attrs.rounding_method]
+        }[_rounding(attrs)]
         return array[..., rounded.clip(0, last).astype(int)]
-    t, a = coordinates % 1, attrs.cubic_alpha
-    if attrs.method == "linear":
-        weights, offsets = np.stack([1 - t, t], 1), np.arange(2)
-    else:
-        basis = [
-            [0, 1, 0, 0],
-            [a, 0, -a, 0],
-            [-2 * a, -a - 3, 2 * a + 3, a],
-            [a, a + 2, -a - 2, -a],
-        ]
-        weights, offsets = np.vander(t, 4, increasing=True) @ np.array(basis), np.arange(-1, 3)
-    pixels = np.floor(coordinates)[:, None] + offsets
-    if attrs.method == "cubic" and attrs.cubic_exclude:
+    pixels, weights = array_taps(coordinates, attrs.method, attrs.cubic_alpha)
+    if _excludes(attrs):
         weights = weights * ((pixels >= 0) & (pixels <= last))
         weights /= weights.sum(1, keepdims=True)
-    samples = array[..., pixels.clip(0, last).astype(int)]
-    return (np.where(weights == 0, 0, samples) * weights).sum(-1)
+    return weighted_sum(array[..., pixels.clip(0, last).astype(int)], weights)
+
+
+class ResizeOp(SingleResultOp):
+    data = operand_def(TensorType)
+    sizes = var_operand_def(IndexType)
+    size = ints_prop()
+    roi = floats_prop(None)
+    method = str_prop("linear")
+    coordinate_transformation_mode = str_prop("half_pixel")
+    cubic_alpha = float_prop(-0.75)
+    cubic_exclude = int_prop(0)
+    extrapolation_value = float_prop(0.0)
+    out_dtype = dtype_prop(None)
+
+    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("size",)
+    SPACE: ClassVar[str]
+
+    @classmethod
+    def emit(
+        cls,
+        data: Operand,
+        size: SizeLike | Sequence[SizeLike],
+        roi: float | Sequence[float] | None = None,
+        layout: Layout | str = OP_DEFAULT,
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = OP_DEFAULT,
+        cubic_alpha: float = -0.75,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: Any = None,
+    ) -> Value:
+        with blame(cls.name, "builder", cls.emit):
+            size = new_sizes(size, len(cls.SPACE))
+        return emit(
+            cls,
+            [data],
+            size=size,
+            roi=[roi] * 2 * len(size) if isinstance(roi, int | float) else roi,
+            layout=layout,
+            method=method,
+            coordinate_transformation_mode=coordinate_transformation_mode,
+            rounding_method=rounding_method,
+            cubic_alpha=cubic_alpha,
+            cubic_exclude=cubic_exclude,
+            extrapolation_value=extrapolation_value,
+            out_dtype=out_dtype,
+        )
+
+    @classmethod
+    def _new(cls, attrs: Attrs) -> dict[str, Any]:
+        return dict(zip(cls.SPACE, new_sizes(attrs.size, len(cls.SPACE))))
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
+        layout, ends = layout_of(attrs, "layout", f"NC{cls.SPACE}"), 2 * len(cls.SPACE)
+        dtype = attrs.out_dtype or types[0].dtype
+        sizes = sizes_in(layout, types[0].sizes)
+        for name, choices in _CHOICES.items():
+            check_choice(attrs, name, choices)
+        if attrs.method != _NEAREST:
+            check_kind(types[0], "iuf")
+        check_has_pixels(types[0], sizes, cls.SPACE)
+        if attrs.coordinate_transformation_mode == _CROP:
+            if len(attrs.roi or ()) != ends or not np.isfinite(attrs.roi).all():
+                raise Error(f"{_CROP} needs {ends} finite values in `roi`, but got {attrs.roi}")
+            typed_number(attrs.extrapolation_value, dtype)
+        elif attrs.roi and len(attrs.roi) != ends:
+            raise Error(f"`roi` must have {ends} values, but is {list(attrs.roi)}")
+        return spec_in(layout, sizes | cls._new(attrs), dtype)
+
+    @classmethod
+    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
+        image, dtype = Image(tensors[0], Layout(attrs.layout)), attrs.out_dtype or tensors[0].dtype
+        old, new = image.sizes, cls._new(attrs)
+        if attrs.method != _NEAREST:
+            exact = kind(dtype) != "f" or kind(tensors[0].dtype) != "f"
+            wide = "float64" if exact else working_dtype(dtype, tensors[0].dtype)
+            for axis in cls.SPACE[::-1]:
+                image = _interpolate(image, axis, new[axis], wide, attrs)
+
+        def element(point: Point) -> te.Expr:
+            sources = {a: _Source(point[a], old[a], new[a], a, attrs) for a in cls.SPACE}
+            if attrs.method == _NEAREST:
+                point = {
+                    **point,
+                    **{a: s.nearest(_rounding(attrs)) for a, s in sources.items()},
+                }
+            is_inside = te.all(*(source.is_inside for source in sources.values()))
+            outside = te.cast(attrs.extrapolation_value, dtype)
+            return te.select(is_inside, _rounded(image[point], dtype), outside)
+
+        return Image.compute(Layout(attrs.layout), old | new, element, "resize").tensor
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
+        labels = labels_in(Layout(attrs.layout))
+        return Axes([labels], [labels], labels_along(cls.SPACE, labels), {"layout": Named(0)})
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
+        layout, dtype = Layout(attrs.layout), attrs.out_dtype or arrays[0].dtype.name
+        image, outside = to_plain(arrays[0], layout, f"NC{cls.SPACE}"), np.array(False)
+        for axis, new in reversed(cls._new(attrs).items()):
+            last = image.shape[-1] - 1
+            coordinates = np.array(_coordinates(last + 1, new, axis, attrs), float)
+            outside = np.logical_or.outer((coordinates < 0) | (coordinates > last), outside)
+            image = np.moveaxis(_sample_last_axis(image, coordinates, attrs), -1, 2)
+        image = round_array(image, dtype)
+        if attrs.coordinate_transformation_mode == _CROP:
+            image[..., outside] = attrs.extrapolation_value
+        return from_plain(image, f"NC{cls.SPACE}", layout)
 
 
 @relax_op
-class Resize2DOp(SingleResultOp):
+class Resize2DOp(ResizeOp):
     """Resamples the `H` and `W` axes to `size`, with the conventions of ONNX's `Resize`.
 
     `method` is `nearest_neighbor`, `linear` or `cubic`. Pixels past the border repeat it, unless
@@ -224,115 +328,37 @@ class Resize2DOp(SingleResultOp):
       input), and whatever falls outside the input is `extrapolation_value`
 
     `rounding_method` picks the nearest pixel: `round` (a tie goes to the even one),
-    `round_prefer_floor`, `round_prefer_ceil`, `floor` or `ceil`. A float becomes an integer
-    by rounding to the nearest one in range.
+    `round_prefer_floor`, `round_prefer_ceil`, `floor` or `ceil`. An empty one is `round` with
+    `align_corners`, and else `floor`. A float becomes an integer by rounding to the nearest one
+    in range.
 
     >>> run(ops.image.resize2d, [[[[0.0, 4.0]]]], size=(1, 4))
     [[[[0.0, 1.0, 3.0, 4.0]]]]
     """
 
     name = "relax.image.resize2d"
-    data = operand_def(TensorType)
-    sizes = var_operand_def(IndexType)
-    size = ints_prop()
-    roi = floats_prop(None)
     layout = str_prop("NCHW")
-    method = str_prop("linear")
-    coordinate_transformation_mode = str_prop("half_pixel")
     rounding_method = str_prop("round")
-    cubic_alpha = float_prop(-0.75)
-    cubic_exclude = int_prop(0)
-    extrapolation_value = float_prop(0.0)
-    out_dtype = dtype_prop(None)
 
-    SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("size",)
-
-    @classmethod
-    def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
-        layout, dtype = layout_of(attrs, "layout", "NCHW"), attrs.out_dtype or types[0].dtype
-        sizes = sizes_in(layout, types[0].sizes)
-        for name, choices in _CHOICES.items():
-            check_choice(attrs, name, choices)
-        if attrs.method != _NEAREST:
-            check_kind(types[0], "iuf")
-        for axis in "HW":
-            require(sizes[axis] > 0, f"an empty image, {types[0]}, has no pixel to sample")
-        if attrs.coordinate_transformation_mode == _CROP:
-            if len(attrs.roi or ()) != 4 or not np.isfinite(attrs.roi).all():
-                raise Error(f"{_CROP} needs 4 finite values in `roi`, but got {attrs.roi}")
-            typed_number(attrs.extrapolation_value, dtype)
-        elif attrs.roi and len(attrs.roi) != 4:
-            raise Error(f"`roi` must have 4 values, but is {list(attrs.roi)}")
-        return spec_in(layout, sizes | dict(zip("HW", _new_sizes(attrs.size))), dtype)
-
-    @classmethod
-    def formula(cls, tensors: Tensors, attrs: Attrs) -> te.Tensor:
-        image, dtype = Image(tensors[0], Layout(attrs.layout)), attrs.out_dtype or tensors[0].dtype
-        old, new = image.sizes, dict(zip("HW", _new_sizes(attrs.size)))
-        if attrs.method != _NEAREST:
-            exact = kind(dtype) != "f" or kind(tensors[0].dtype) != "f"
-            wide = "float64" if exact else working_dtype(dtype, tensors[0].dtype)
-            for axis in "WH":
-                image = _interpolate(image, axis, new[axis], wide, attrs)
-
-        def element(point: Point) -> te.Expr:
-            sources = {a: _Source(point[a], old[a], new[a], a, attrs) for a in "HW"}
-            if attrs.method == _NEAREST:
-                point = {
-                    **point,
-                    **{a: s.nearest(attrs.rounding_method) for a, s in sources.items()},
-                }
-            is_inside = te.all(*(source.is_inside for source in sources.values()))
-            outside = te.cast(attrs.extrapolation_value, dtype)
-            return te.select(is_inside, _rounded(image[point], dtype), outside)
-
-        return Image.compute(Layout(attrs.layout), old | new, element, "resize").tensor
-
-    @classmethod
-    def match_axes(cls, types: Types, attrs: Attrs) -> Axes:
-        labels = labels_in(Layout(attrs.layout))
-        return Axes([labels], [labels], labels_along(["H", "W"], labels), {"layout": Named(0)})
-
-    @classmethod
-    def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
-        layout, dtype = Layout(attrs.layout), attrs.out_dtype or arrays[0].dtype.name
-        image, outside = to_plain(arrays[0], layout, "NCHW"), list[Array]()
-        for axis, new in zip("WH", _new_sizes(attrs.size)[::-1]):
-            coordinates = np.array(_coordinates(image.shape[-1], new, axis, attrs), float)
-            outside.append((coordinates < 0) | (coordinates > image.shape[-1] - 1))
-            image = _sample_last_axis(image, coordinates, attrs).swapaxes(2, 3)
-        image = round_array(image, dtype)
-        if attrs.coordinate_transformation_mode == _CROP:
-            image[..., outside[1][:, None] | outside[0]] = attrs.extrapolation_value
-        return from_plain(image, "NCHW", layout)
+    SPACE: ClassVar[str] = "HW"
 
 
-def resize2d(
-    data: Operand,
-    size: SizeLike | Sequence[SizeLike],
-    roi: float | Sequence[float] | None = None,
-    layout: Layout | str = "NCHW",
-    method: str = "linear",
-    coordinate_transformation_mode: str = "half_pixel",
-    rounding_method: str = "round",
-    cubic_alpha: float = -0.75,
-    cubic_exclude: int = 0,
-    extrapolation_value: float = 0.0,
-    out_dtype: Any = None,
-) -> Value:
-    with blame(Resize2DOp.name, "builder", resize2d):
-        size = _new_sizes(size)
-    return emit(
-        Resize2DOp,
-        [data],
-        size=size,
-        roi=[roi] * 4 if isinstance(roi, int | float) else roi,
-        layout=layout,
-        method=method,
-        coordinate_transformation_mode=coordinate_transformation_mode,
-        rounding_method=rounding_method,
-        cubic_alpha=cubic_alpha,
-        cubic_exclude=cubic_exclude,
-        extrapolation_value=extrapolation_value,
-        out_dtype=out_dtype,
-    )
+resize2d = builder(Resize2DOp.emit)
+
+
+@relax_op
+class Resize3DOp(ResizeOp):
+    """As `image.resize2d`, on the axes `D`, `H` and `W`. `roi` has their starts, then their ends.
+
+    >>> run(ops.image.resize3d, [[[[[0.0]], [[4.0]]]]], size=(4, 1, 1))
+    [[[[[0.0]], [[1.0]], [[3.0]], [[4.0]]]]]
+    """
+
+    name = "relax.image.resize3d"
+    layout = str_prop("NCDHW")
+    rounding_method = str_prop("")
+
+    SPACE: ClassVar[str] = "DHW"
+
+
+resize3d = builder(Resize3DOp.emit)

@@ -1,0 +1,4 @@
+"""Ops on images."""
+
+from .grids import *
+from .resizing import *

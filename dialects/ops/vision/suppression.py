@@ -1,0 +1,397 @@
+"""Non-maximum suppression: of boxes that overlap, only the best is kept."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.irdl import operand_def, var_result_def
+
+from ... import te
+from ...core.errors import Error
+from ...core.sizes import equal, require, unknown
+from ...core.types import Array, TensorSpec, check_kind, same_size
+from ...rules.attributes import Attrs
+from ...rules.builder import Operand, Value, call, emit, emit_all, tensor_of_sizes
+from ...rules.expand import OpCall
+from ...rules.formula import BlockBuilder
+from ...rules.properties import bool_prop, float_prop, int_prop, str_prop
+from ...rules.registry import OpPattern
+from ...te.reduce import arg_reduce
+from .. import binary, reductions
+from ..base import Arrays, RelaxOp, Types, Values, relax_op
+from ..checks import check_choice, operand_of
+from ..control import while_loop
+from ..creation import arange, full, full_like, ones_like, zeros
+from ..gathers import gather_elements, gather_nd, take
+from ..index_tensors import index_operand
+from ..joining import stack
+from ..layout import permute_dims
+from ..numerics import widen_array, working_dtype
+from ..positions import FAR
+from ..scans import cumsum
+from ..scatters import scatter_elements, scatter_nd
+from ..search import where
+from ..sets import nonzero, packed
+from ..shapes import ReshapeOp, expand_dims
+from ..slicing import strided_slice
+from ..sorting import argsort
+from ..transcendental import exp
+from .boxes import check_box_list, column_of, picked, placed
+
+__all__ = [
+    "AllClassNonMaxSuppressionOp",
+    "NonMaxSuppressionOp",
+    "all_class_non_max_suppression",
+    "non_max_suppression",
+]
+
+
+@relax_op
+class AllClassNonMaxSuppressionOp(RelaxOp):
+    """For each batch and class, the best boxes that no better one overlaps too much, as in ONNX.
+
+    `boxes` is (batch, boxes, 4), with two opposite corners for each. `scores` is (batch, classes,
+    boxes), and the other operands have one element. A box is dropped if its score is NaN or at
+    most `score_threshold`, or if its intersection over union with a chosen box is above
+    `iou_threshold`. The first of a tie is chosen first.
+
+    With the `output_format` `onnx`, the first result has an int64 row (batch, class, box) for each
+    choice, and the second holds the number of rows. With `tensorflow`, each batch has
+    `classes * boxes` rows (class, box), of which those after its choices are 0. The second result
+    has their scores, and the third the number of choices in each batch.
+
+    >>> boxes = np.float32([[[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]]])
+    >>> run(ops.vision.all_class_non_max_suppression, boxes, [[[0.8, 0.9, 0.7]]], 9, 0.5, 0.0)
+    ([[0, 0, 1], [0, 0, 2]], [2])
+    """
+
+    name = "relax.vision.all_class_non_max_suppression"
+
+    boxes = operand_def(TensorType)
+    scores = operand_def(TensorType)
+    max_output_boxes_per_class = operand_def(TensorType)
+    iou_threshold = operand_def(TensorType)
+    score_threshold = operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    output_format = str_prop("onnx")
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> Types:
+        boxes, scores, *limits = types
+        check_choice(attrs, "output_format", ["onnx", "tensorflow"])
+        names = "`boxes`", "`scores`", "the most boxes", "`iou_threshold`", "`score_threshold`"
+        for spec, kinds, name in zip(types, "ffiff", names):
+            check_kind(spec, kinds, name)
+        for spec, name in zip(limits, names[2:]):
+            require(equal(spec.count, 1), f"{name} must have one element, but is {spec}")
+        problem = f"`boxes` must be (batch, boxes, 4) and `scores` of rank 3, not {boxes}, {scores}"
+        require((boxes.ndim, scores.ndim) == (3, 3) and equal(boxes.sizes[2], 4), problem)
+        same_size("the batch sizes", boxes.sizes[0], scores.sizes[0])
+        same_size("the numbers of boxes and of scores", boxes.sizes[1], scores.sizes[2])
+        if attrs.output_format == "tensorflow":
+            shape = scores.sizes[0], scores.sizes[1] * scores.sizes[2]
+            rows, counts = TensorSpec([*shape, 2], "int64"), TensorSpec(shape[:1], "int64")
+            return rows, TensorSpec(shape, scores.dtype), counts
+        return TensorSpec([unknown(0, scores.count), 3], "int64"), TensorSpec([1], "int64")
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Values:
+        """Each trip of a loop chooses one box for every batch and class that has any left."""
+        boxes, scores = call.args[:2]
+        most, iou, least = (emit(ReshapeOp, [each], shape=[]) for each in call.args[2:])
+        is_low = scores.astype("float64") <= least.astype("float64")
+        found = permute_dims(nonzero(~is_low & (scores == scores)))
+        batch, kind, box = (column_of(found, column) for column in range(3))
+        score, corners = gather_nd(scores, found), gather_nd(boxes, stack([batch, box], 1))
+        corners = corners.astype(working_dtype(boxes.dtype))
+        groups, group = scores.size(0) * scores.size(1), batch * scores.size(1) + kind
+        every = arange(found.size(0))
+
+        def over_groups(values: Value, start: float, reduction: str) -> Value:
+            neutral = full([groups], start, values.dtype)
+            return scatter_elements(neutral, group, values, reduction=reduction)
+
+        def choose(trip: Value, is_left: Value, rank: Value) -> tuple[Value, ...]:
+            top = over_groups(where(is_left, score, -np.inf), -np.inf, "max")
+            is_top = is_left & (score == take(top, group, 0))
+            best = take(over_groups(where(is_top, every, FAR), FAR, "min"), group, 0)
+            is_close = _overlap(corners, take(corners, best, 0)) > iou.astype(corners.dtype)
+            return trip + 1, is_left & (best != every) & ~is_close, where(best == every, trip, rank)
+
+        def go_on(trip: Value, is_left: Value, rank: Value) -> Value:
+            return (trip < most.astype("int64")) & (reductions.sum(is_left.astype("int64")) > 0)
+
+        rank = while_loop(go_on, choose, (0, ones_like(every, "bool"), full_like(every, -1)))[2]
+        counts = over_groups((rank >= 0).astype("int64"), 0, "add")
+        if call.attrs.output_format == "onnx":
+            chosen = packed(every, rank >= 0, take(cumsum(counts, exclusive=True), group, 0) + rank)
+            return take(found, chosen, 0), tensor_of_sizes(chosen.sizes, [1])
+        counts = emit(ReshapeOp, [counts], shape=scores.sizes[:2])
+        place = take(cumsum(counts, 1, exclusive=True), group) + rank
+        places = stack([batch, where(rank >= 0, place, FAR)], 1)
+        shape = scores.size(0), scores.size(1) * scores.size(2)
+        rows = scatter_nd(zeros([*shape, 2], "int64"), places, stack([kind, box], 1))
+        return (
+            rows,
+            scatter_nd(zeros(shape, scores.dtype), places, score),
+            reductions.sum(counts, 1),
+        )
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its axes are fixed by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Arrays:
+        boxes, scores = widen_array(arrays[0]), arrays[1]
+        most, iou, least = (each.item() for each in arrays[2:])
+        rows: list[tuple[int, ...]] = []
+        for batch, kind in np.ndindex(scores.shape[:2]):
+            own, kept = scores[batch, kind].astype(float), list[int]()
+            for box in np.argsort(-own, stable=True):
+                if len(kept) >= most or np.isnan(own[box]) or own[box] <= least:
+                    break
+                overlaps = _array_overlap(boxes[batch, kept], boxes[batch, box])
+                if not np.any(overlaps > boxes.dtype.type(iou)):
+                    kept.append(box)
+            rows += [(batch, kind, box) for box in kept]
+        found = np.array(rows, int).reshape(-1, 3)
+        if attrs.output_format == "onnx":
+            return found, np.array([len(rows)])
+        shape = len(scores), scores.shape[1] * scores.shape[2]
+        pairs, best = np.zeros((*shape, 2), int), np.zeros(shape)
+        for batch in range(len(scores)):
+            own = found[found[:, 0] == batch]
+            pairs[batch, : len(own)], best[batch, : len(own)] = own[:, 1:], scores[*own.T]
+        return pairs, best, np.bincount(found[:, 0], minlength=len(scores))
+
+
+def _overlap(a: Value, b: Value) -> Value:
+    """The intersection over the union of each two boxes. It is NaN if neither has an area."""
+
+    def ends(boxes: Value, axis: int) -> tuple[Value, Value]:
+        one, other = column_of(boxes, axis), column_of(boxes, axis + 2)
+        return binary.minimum(one, other), binary.maximum(one, other)
+
+    lengths: list[list[Value]] = []
+    for axis in range(2):
+        (a_low, a_high), (b_low, b_high) = ends(a, axis), ends(b, axis)
+        both = binary.minimum(a_high, b_high) - binary.maximum(a_low, b_low)
+        lengths.append([a_high - a_low, b_high - b_low, binary.maximum(both, 0)])
+    first, second, shared = (height * width for height, width in zip(*lengths))
+    return shared / (first + second - shared)
+
+
+def _array_overlap(boxes: Array, box: Array) -> Array:
+    """For the references: the intersection over the union of `box` with each of `boxes`."""
+    (lows, highs), (low, high) = (
+        (np.minimum(each[..., :2], each[..., 2:]), np.maximum(each[..., :2], each[..., 2:]))
+        for each in (boxes, box)
+    )
+    shared = np.prod(np.maximum(np.minimum(highs, high) - np.maximum(lows, low), 0), 1)
+    return shared / (np.prod(highs - lows, 1) + np.prod(high - low) - shared)
+
+
+def all_class_non_max_suppression(
+    boxes: Operand,
+    scores: Operand,
+    max_output_boxes_per_class: Operand,
+    iou_threshold: Operand,
+    score_threshold: Operand,
+    output_format: str = "onnx",
+) -> tuple[Value, ...]:
+    op = AllClassNonMaxSuppressionOp
+    tensors = [operand_of(op, each) for each in (boxes, scores, max_output_boxes_per_class)]
+    limits = map(
+        partial(operand_of, op), (iou_threshold, score_threshold), (t.dtype for t in tensors)
+    )
+    return emit_all(op, [*tensors, *limits], output_format=output_format)
+
+
+@relax_op
+class NonMaxSuppressionOp(RelaxOp):
+    """For each batch, the best boxes that no better one of their class overlaps, as in MXNet.
+
+    The operands are the results of `vision.get_valid_counts`. A box has two opposite corners from
+    column `coord_start` on. Only the first `valid_count` boxes take part, and of those the `top_k`
+    best. The best that is left is chosen, the first of a tie, until there are `max_output_size`.
+    Each limit holds only if it is positive. A chosen box drops those of its class, or with
+    `force_suppress` of any, whose intersection over union with it is at least `iou_threshold`.
+    A box whose score is NaN or at most 0 is never chosen.
+
+    A positive `soft_nms_sigma` also multiplies the scores of the class's other boxes by
+    `exp(-overlap**2 / (2 * soft_nms_sigma))`, and then scores must be above `score_threshold`.
+
+    With `return_indices`, the results are the chosen boxes' `indices`, filled up with -1, and their
+    number, as (batch, 1). Soft suppression puts the boxes themselves before these. Without it, the
+    result is the boxes, best first, with -1 for a dropped one. Such rows come last if suppression
+    is soft, or with `invalid_to_bottom`.
+
+    >>> boxes = [[[0, 0.8, 0, 0, 2, 2], [0, 0.9, 0, 0, 2, 3], [1, 0.7, 0, 0, 2, 2]]]
+    >>> run(ops.vision.non_max_suppression, boxes, [3], [[0, 1, 2]])
+    ([[1, 2, -1]], [[2]])
+    """
+
+    name = "relax.vision.non_max_suppression"
+
+    data = operand_def(TensorType)
+    valid_count = operand_def(TensorType)
+    indices = operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    max_output_size = int_prop(-1)
+    iou_threshold = float_prop(0.5)
+    force_suppress = bool_prop(False)
+    top_k = int_prop(-1)
+    coord_start = int_prop(2)
+    score_index = int_prop(1)
+    id_index = int_prop(0)
+    return_indices = bool_prop(True)
+    invalid_to_bottom = bool_prop(False)
+    soft_nms_sigma = float_prop(0.0)
+    score_threshold = float_prop(0.0)
+
+    PATTERN: ClassVar[OpPattern] = OpPattern.OPAQUE
+
+    @classmethod
+    def _wanted(cls, attrs: Attrs) -> slice:
+        """Which of the boxes, their indices and their number are results."""
+        return slice(0 if attrs.soft_nms_sigma else 1, 3) if attrs.return_indices else slice(1)
+
+    @classmethod
+    def infer(cls, types: Types, attrs: Attrs) -> Types:
+        check_box_list(data := types[0], attrs)
+        for rank, (name, spec) in enumerate(zip(("`valid_count`", "`indices`"), types[1:]), 1):
+            check_kind(spec, "i", name)
+            needed = TensorSpec(data.sizes[:rank], spec.dtype)
+            require(needed.is_equal(spec), f"{name} should be {needed}, but is {spec}")
+        if not attrs.soft_nms_sigma >= 0:
+            raise Error(f"`soft_nms_sigma` must be at least 0, but is {attrs.soft_nms_sigma}")
+        indices = TensorSpec(data.sizes[:2], types[2].dtype)
+        return (data, indices, TensorSpec([data.sizes[0], 1], "int32"))[cls._wanted(attrs)]
+
+    @classmethod
+    def legalize(cls, bb: BlockBuilder, call: OpCall) -> Values:
+        """The boxes are sorted. Each trip of a loop then chooses one for every batch."""
+        (data, counts, indices), attrs = call.args, call.attrs
+        sigma, wide = attrs.soft_nms_sigma, working_dtype(data.dtype)
+        least, every = attrs.score_threshold if sigma else 0.0, arange(data.size(1))
+        score = column_of(data, attrs.score_index).astype(wide)
+        takes_part = (every < expand_dims(counts.astype("int64"), 1)) & (score == score)
+        score = where(takes_part, score, -np.inf)
+        order = argsort(score, 1, descending=True, dtype="int64")
+        data, score = bb.call_te(picked, data, order), gather_elements(score, order, 1)
+
+        def corners(boxes: Value) -> Value:
+            return strided_slice(boxes, [2], [attrs.coord_start], [attrs.coord_start + 4]).astype(
+                wide
+            )
+
+        def choose(trip: Value, score: Value, is_left: Value, rank: Value) -> tuple[Value, ...]:
+            best = bb.call_te(_first_largest, where(is_left, score, -np.inf))
+            box = bb.call_te(picked, data, best)
+            overlap = _overlap(corners(data), corners(box))
+            overlap, is_best = where(overlap == overlap, overlap, 0), is_left & (every == best)
+            is_rival = is_left = is_left & ~is_best
+            if attrs.id_index >= 0 and not attrs.force_suppress:
+                is_rival &= column_of(data, attrs.id_index) == column_of(box, attrs.id_index)
+            if sigma:
+                score = where(is_rival, score * exp(overlap * overlap * (-0.5 / sigma)), score)
+            is_left &= ~(is_rival & (overlap >= attrs.iou_threshold)) & (score > least)
+            return trip + 1, score, is_left, where(is_best, trip, rank)
+
+        def go_on(trip: Value, score: Value, is_left: Value, rank: Value) -> Value:
+            return (trip < _limit(attrs.max_output_size)) & reductions.sum(is_left)
+
+        rank, is_left = full_like(order, -1), (score > least) & (every < _limit(attrs.top_k))
+        _, score, _, rank = while_loop(go_on, choose, (0, score, is_left, rank))
+        if sigma:
+            is_score = arange(data.size(2)) == attrs.score_index
+            data = where(is_score, expand_dims(score.astype(data.dtype), 2), data)
+        is_packed = sigma or attrs.return_indices or attrs.invalid_to_bottom
+        chosen = placed(rank >= 0, rank if is_packed else every)
+        numbers = bb.call_te(picked, gather_elements(indices, order, 1), chosen)
+        count = reductions.sum((rank >= 0).astype("int32"), 1, keepdims=True)
+        return (bb.call_te(picked, data, chosen), numbers, count)[cls._wanted(attrs)]
+
+    @classmethod
+    def match_axes(cls, types: Types, attrs: Attrs) -> str:
+        return "its axes are fixed by their position"
+
+    @classmethod
+    def reference(cls, arrays: Arrays, attrs: Attrs) -> Arrays:
+        (data, counts, indices), sigma = arrays, attrs.soft_nms_sigma
+        boxes, numbers = np.full_like(data, -1), np.full_like(indices, -1)
+        least, totals = attrs.score_threshold if sigma else 0, np.zeros((len(data), 1), int)
+        for batch, count in enumerate(counts.tolist()):
+            rows = widen_array(data[batch, : max(count, 0)]).copy()
+            scores, corners = rows[:, attrs.score_index], rows[:, attrs.coord_start :][:, :4]
+            left = order = np.argsort(-scores, stable=True)[: _limit(attrs.top_k)]
+            kept: list[int] = []
+            while len(left := left[scores[left] > least]) and len(kept) < _limit(
+                attrs.max_output_size
+            ):
+                kept.append(best := left[scores[left].argmax()])
+                left = left[left != best]
+                overlaps = np.nan_to_num(_array_overlap(corners[left], corners[best]))
+                is_rival = rows[left, attrs.id_index] == rows[best, attrs.id_index]
+                is_rival |= attrs.id_index < 0 or attrs.force_suppress
+                if sigma:
+                    scores[left[is_rival]] *= np.exp(-(overlaps[is_rival] ** 2) / (2 * sigma))
+                left = left[~(is_rival & (overlaps >= attrs.iou_threshold))]
+            first = np.arange(len(kept))
+            places = (
+                first if sigma or attrs.invalid_to_bottom else np.isin(order, kept).nonzero()[0]
+            )
+            boxes[batch, places], numbers[batch, first] = rows[kept], indices[batch, kept]
+            totals[batch] = len(kept)
+        return (boxes, numbers, totals)[cls._wanted(attrs)]
+
+
+def _first_largest(rows: te.Tensor) -> te.Tensor:
+    """`argmax` of each row, as a column. Unlike that op, it takes empty rows."""
+
+    def element(row: te.Expr, _: te.Expr) -> te.Expr:
+        return arg_reduce(rows.shape[1], lambda k: rows[row, k], largest=True)
+
+    return te.compute([rows.shape[0], 1], element)
+
+
+def _limit(most: int) -> int:
+    return most if most > 0 else FAR
+
+
+def non_max_suppression(
+    data: Operand,
+    valid_count: Operand,
+    indices: Operand,
+    max_output_size: int = -1,
+    iou_threshold: float = 0.5,
+    force_suppress: bool = False,
+    top_k: int = -1,
+    coord_start: int = 2,
+    score_index: int = 1,
+    id_index: int = 0,
+    return_indices: bool = True,
+    invalid_to_bottom: bool = False,
+    soft_nms_sigma: float = 0.0,
+    score_threshold: float = 0.0,
+) -> Any:
+    return call(
+        NonMaxSuppressionOp.name,
+        operand_of(NonMaxSuppressionOp, data),
+        *(index_operand(NonMaxSuppressionOp, each) for each in (valid_count, indices)),
+        max_output_size=max_output_size,
+        iou_threshold=iou_threshold,
+        force_suppress=force_suppress,
+        top_k=top_k,
+        coord_start=coord_start,
+        score_index=score_index,
+        id_index=id_index,
+        return_indices=return_indices,
+        invalid_to_bottom=invalid_to_bottom,
+        soft_nms_sigma=soft_nms_sigma,
+        score_threshold=score_threshold,
+    )
