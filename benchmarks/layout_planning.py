@@ -1,4 +1,4 @@
-"""How the time of `relax-convert-layout` grows with the size of a residual network.
+"""How the time of layout planning and partitioning grows with the size of a residual network.
 
 python benchmarks/layout_planning.py
 """
@@ -9,10 +9,11 @@ import time
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 import xdsl_relax as rx
-from xdsl_relax import ops
-from xdsl_relax.passes import ConvertLayoutPass
+from xdsl_relax import dpl, ops, registry
+from xdsl_relax.passes import ConvertLayoutPass, PartitionPass
 
 CHANNELS = 6
 """Not a multiple of 4, so that a blocked layout has padding to track."""
@@ -33,10 +34,10 @@ def residual_network(size: int) -> ModuleOp:
     return rx.trace(network, rx.TensorSpec((1, CHANNELS, 14, 14), "float32"))
 
 
-def seconds(size: int, layout: str) -> float:
+def seconds(size: int, step: ModulePass) -> float:
     module = residual_network(size)
     start = time.process_time()
-    ConvertLayoutPass(layout=layout).apply(Context(), module)
+    step.apply(Context(), module)
     return time.process_time() - start
 
 
@@ -44,11 +45,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
-    print(f"CPU seconds, best of {repeats}\n{'layout':8}{'1,000 ops':>11}{'10,000 ops':>12}  ratio")
-    for layout in "NHWC", "NCHW4c":
-        times = [[seconds(size, layout) for size in (1000, 10_000)] for _ in range(repeats)]
+    conv = dpl.is_op("relax.add")(dpl.is_op("relax.nn.conv2d"), dpl.is_const())
+    patterns = {"conv": conv, "add": dpl.is_op("relax.add"), "relu": dpl.is_op("relax.nn.relu")}
+    registry.register_backend("npu", patterns, {"relax.nn.conv2d": ("NHWC", "OHWI")})
+    steps = {layout: ConvertLayoutPass(layout=layout) for layout in ("NHWC", "NCHW4c")}
+    print(f"CPU seconds, best of {repeats}\n{'':10}{'1,000 ops':>11}{'10,000 ops':>12}  ratio")
+    for name, step in (steps | {"partition": PartitionPass("npu", merge=True)}).items():
+        times = [[seconds(size, step) for size in (1000, 10_000)] for _ in range(repeats)]
         small, large = np.min(times, axis=0)
-        print(f"{layout:8}{small:11.2f}{large:12.2f}{large / small:7.1f}")
+        print(f"{name:10}{small:11.2f}{large:12.2f}{large / small:7.1f}")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def test_the_accelerator_compiler(tmp_path):
     ((group, points),) = project["entry-points"].items()
     lines = [f"[{group}]", *(f"{name} = {target}" for name, target in points.items())]
     (info / "entry_points.txt").write_text("\n".join(lines))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(root), str(tmp_path)])}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, [root, tmp_path, *sys.path]))
+    }
     options = "-q", "-p", "no:cacheprovider", "--confcutdir=tests"
     assert_runs("-m", "pytest", *options, "tests", cwd=root, env=environment)
 

@@ -1,22 +1,12 @@
 """The compiler of a small accelerator. Every `xdsl-opt` run imports this, so it loads nothing."""
 
-from importlib import import_module
-
 from xdsl.universe import Universe
 
 
-def _lazy(module: str, name: str):
-    def load():
-        import_module(".rules", __name__)
-        return getattr(import_module(module, __name__), name)
+def _load_pass():
+    from .backend import CompilePass
 
-    return load
+    return CompilePass
 
 
-UNIVERSE = Universe(
-    all_dialects={"npu": _lazy(".dialect", "NPU")},
-    all_passes={
-        "npu-offload": _lazy(".pipeline", "OffloadPass"),
-        "npu-compile": _lazy(".pipeline", "CompilePass"),
-    },
-)
+UNIVERSE = Universe(all_passes={"npu-compile": _load_pass})

@@ -1,8 +1,11 @@
-// The accelerator's ops and relax ops in one function, written with channels first.
-func.func @main(%x: tensor<1x2x4x5xf32>, %w: tensor<2x2x2x2xf32>, %bias: tensor<1x2x1x1xf32>) -> tensor<1x2x2x3xf32> {
-  %0 = relax.nn.conv2d(%x, %w) : (tensor<1x2x4x5xf32>, tensor<2x2x2x2xf32>) -> tensor<1x2x3x4xf32>
-  %1 = npu.add %0, %bias : (tensor<1x2x3x4xf32>, tensor<1x2x1x1xf32>) -> tensor<1x2x3x4xf32>
-  %2 = relax.nn.relu(%1) : (tensor<1x2x3x4xf32>) -> tensor<1x2x3x4xf32>
-  %3 = npu.conv %2, %w in "NCHW", "OIHW" : (tensor<1x2x3x4xf32>, tensor<2x2x2x2xf32>) -> tensor<1x2x2x3xf32>
-  func.return %3 : tensor<1x2x2x3xf32>
+// A residual block with channels first, of which the host keeps the sine.
+!image = tensor<1x16x4x5xf32>
+!kernel = tensor<16x16x3x3xf32>
+func.func @main(%x: !image) -> !image {
+  %w = relax.constant dense<0.25> : !kernel
+  %0 = relax.nn.conv2d(%x, %w, padding = [1, 1, 1, 1]) : (!image, !kernel) -> !image
+  %1 = relax.add(%0, %x) : (!image, !image) -> !image
+  %2 = relax.nn.relu(%1) : (!image) -> !image
+  %3 = relax.sin(%2) : (!image) -> !image
+  return %3 : !image
 }

@@ -6,75 +6,46 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from npu_compiler import rules  # noqa: F401
-from npu_compiler.dialect import AddOp, ConvOp
-from npu_compiler.pipeline import OffloadPass
-from numpy.lib.stride_tricks import sliding_window_view
+from npu_compiler.backend import CompilePass
 from xdsl.context import Context
 
 import xdsl_relax as rx
 from xdsl_relax import ops
 
-BLOCK = Path(__file__).with_name("block.mlir")
+MOVES = ("relax.layout_transform", "relax.layout_restore", "relax.permute_dims")
 
 
-def xdsl_opt(text, *options):
-    command = [Path(sys.executable).with_name("xdsl-opt"), *options]
-    return subprocess.run(command, input=text, capture_output=True, text=True)
+def resnet(channels):
+    rng = np.random.default_rng(0)
+
+    def conv(x, size, **options):
+        weights = rng.standard_normal((channels, x.shape[1], size, size), "float32") / 8
+        bias = rng.standard_normal((channels, 1, 1), "float32")
+        return ops.nn.conv2d(x, weights, padding=size // 2, **options) + bias
+
+    def network(x):
+        x = ops.nn.max_pool2d(ops.nn.relu(conv(x, 5, strides=2)), 3, strides=2, padding=1)
+        x = ops.nn.relu(conv(ops.nn.relu(conv(x, 3)), 3) + x)
+        return ops.mean(ops.nn.relu(conv(x, 1, strides=2) + conv(x, 3, strides=2)), (2, 3))
+
+    return rx.trace(network, rx.TensorSpec(("batch", 3, 20, 17)))
 
 
-@pytest.fixture(scope="module")
-def compiled():
-    result = xdsl_opt(BLOCK.read_text(), "-p", "npu-compile")
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+@pytest.mark.parametrize(("channels", "is_one_group"), [(32, True), (20, False)])
+def test_a_resnet_gives_the_same_values_with_transforms_only_at_the_edges(channels, is_one_group):
+    module, x = resnet(channels), np.random.default_rng(1).random((2, 3, 20, 17), "float32")
+    expected = rx.compile(module, "numpy")(x)
+    CompilePass().apply(Context(), module)
+    host = [op.name for op in module.body.block.first_op.body.ops]
+    assert "relax.nn.conv2d" not in host and (host.count("func.call") == 1) == is_one_group
+    assert sum(op.name in MOVES for op in module.walk()) == sum(n in MOVES for n in host) <= 2
+    np.testing.assert_allclose(rx.compile(module)(x), expected, rtol=1e-4, atol=1e-5)
 
 
-def test_our_ops_stay_with_channels_last_and_the_rest_is_lowered(compiled):
-    assert compiled.count('in "NHWC", "HWIO"') == compiled.count("npu.conv") == 2
-    assert "(tensor<1x3x4x2xf32>, tensor<1x1x1x2xf32>) -> tensor<1x3x4x2xf32>" in compiled
-    assert "npu.add" in compiled and "linalg.generic" in compiled and "relax." not in compiled
-
-
-@pytest.mark.parametrize("backend", ["numpy", "interpreter", "native"])
-def test_the_program_runs_without_the_hardware(backend):
-    assert_computes_the_block(rx.compile(BLOCK, backend=backend))
-
-
-def test_compiling_keeps_the_values(compiled, tmp_path):
-    (tmp_path / "compiled.mlir").write_text(compiled)
-    assert_computes_the_block(rx.compile(tmp_path / "compiled.mlir", backend="interpreter"))
-
-
-def assert_computes_the_block(program):
-    rng, shapes = np.random.default_rng(0), [(1, 2, 4, 5), (2, 2, 2, 2), (1, 2, 1, 1)]
-    x, w, bias = (rng.standard_normal(shape, "float32") for shape in shapes)
-
-    def conv(image):
-        return np.einsum("nchwyx,ocyx->nohw", sliding_window_view(image, (2, 2), (2, 3)), w)
-
-    np.testing.assert_allclose(program(x, w, bias), conv((conv(x) + bias).clip(0)), atol=1e-5)
-
-
-def test_add_broadcasts():
-    a, b = np.float32([[1], [2]]), np.float32([10, 20, 30])
-    module = rx.trace(lambda a, b: ops.call("npu.add", a, b), a, b)
-    np.testing.assert_array_equal(rx.compile(module, backend="numpy")(a, b), a + b)
-
-
-def test_the_type_relation_verifies():
-    result = xdsl_opt(BLOCK.read_text().replace("1x2x1x1", "1x3x1x1"))
-    assert result.returncode == 1
-    assert "npu.add: its type relation rejects" in result.stderr
-
-
-def test_only_what_the_hardware_can_do_is_offloaded():
-    def network(x, w, counts):
-        return ops.nn.conv2d(ops.nn.conv2d(x, w), w, strides=2) + 1, counts + 1
-
-    specs = rx.TensorSpec((1, 2, 8, 8)), rx.TensorSpec((2, 2, 3, 3)), rx.TensorSpec((2,), "int32")
-    module = rx.trace(network, *specs)
-    OffloadPass().apply(Context(), module)
-    module.verify()
-    names = [op.name for op in module.walk() if "conv" in op.name or "add" in op.name]
-    assert names == [ConvOp.name, "relax.nn.conv2d", AddOp.name, "relax.add"]
+def test_xdsl_opt_finds_the_pass():
+    command = [Path(sys.executable).with_name("xdsl-opt"), Path(__file__).with_name("block.mlir")]
+    result = subprocess.run(
+        [*command, "-p", "npu-compile{explain=true}"], capture_output=True, text=True
+    )
+    assert "relax.sin #1 stays on the host" in result.stderr
+    assert result.stdout.count('relax.composite = "npu.conv"') == 1
