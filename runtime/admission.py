@@ -11,15 +11,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ..dialects.core.errors import Error, describe_location, located
-from ..dialects.core.limits import MAX_LIVE_BYTES
 from ..dialects.core.sizes import Check, symbols_of
 from ..dialects.core.types import check_runnable, fits_in_memory
 from ..dialects.rules.analysis import SizeAnalysis
-from . import machine
-
-
-def memory_limit() -> int:
-    return min(MAX_LIVE_BYTES, machine.memory_bytes())
+from .machine import memory_limit
 
 
 def admit(function: func.FuncOp) -> None:

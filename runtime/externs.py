@@ -58,6 +58,10 @@ class Extern:
                     raise Error("must fill the results that it is given, but returned a new array")
         return checked_results(results, specs)
 
+    def call(self, inputs: Sequence[Array], types: Sequence[tuple[Any, str]]) -> list[Array]:
+        """The same, given the shape and the dtype of each result."""
+        return self(inputs, [TensorSpec(*each) for each in types])
+
     def _invoke(self, inputs: list[Array], specs: Sequence[TensorSpec]) -> tuple[Any, list[Array]]:
         if self.returns:
             return self.function(*inputs), []

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from ..dialects.core.limits import MAX_LIVE_BYTES
+
 _ROOT = Path("/")
 
 
@@ -28,6 +30,11 @@ def memory_bytes(root: Path = _ROOT) -> int:
     for group in _groups(root, "memory"):
         limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
     return min(limits)
+
+
+def memory_limit() -> int:
+    """The most that a program's tensors may take at once."""
+    return min(MAX_LIVE_BYTES, memory_bytes())
 
 
 @cache

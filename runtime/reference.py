@@ -34,8 +34,9 @@ from ..lowering.stages.effects import ReadSize, Require
 from ..lowering.upstream.read_control import NeedsJumps, is_update_nest
 from ..lowering.upstream.reader import UpstreamGraph
 from ..lowering.upstream.writer import BlockWriter
-from .admission import memory_limit, result_checks, with_last_uses
+from .admission import result_checks, with_last_uses
 from .externs import Externs
+from .machine import memory_limit
 
 _WALKED = (func.CallOp, scf.IfOp, scf.ForOp, scf.WhileOp, cf.AssertOp)
 

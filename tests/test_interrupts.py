@@ -12,8 +12,9 @@ import pytest
 from support import assert_same, main_of
 
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.codegen import driver
+from xdsl_relax.lowering.native.binary import Reason
 from xdsl_relax.runtime import native
+from xdsl_relax.runtime.loaded import program as loaded
 
 SCRIPT = """
 import os, signal, sys, threading
@@ -44,12 +45,12 @@ def test_ctrl_c_stops_the_call_and_all_its_threads(threads, long_task):
 
 def test_ctrl_c_stops_an_endless_loop(monkeypatch):
     module = main_of(lambda x: ops.while_loop(lambda x: x > 0, lambda x: x * 1, (x,)), np.array(1))
-    monkeypatch.setattr(native, "_NANOSECONDS_IN_A_TURN", 10**6)
+    monkeypatch.setattr(loaded, "_NANOSECONDS_IN_A_TURN", 10**6)
     program = native.prepare(module)
     lead = program._lead
 
     def interrupted(*arguments):
-        if (reason := lead(*arguments)) == driver.Reason.TURN:
+        if (reason := lead(*arguments)) == Reason.TURN:
             raise KeyboardInterrupt
         return reason
 
@@ -70,14 +71,14 @@ def layers(x):
 def test_a_run_goes_on_where_it_left_off_and_a_stopped_one_leaves_no_trace(monkeypatch, threads):
     x = np.random.default_rng(0).standard_normal((300, 300), np.float32) / 16
     expected = native.prepare(main_of(layers, x), threads=1)([x])
-    monkeypatch.setattr(native, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
+    monkeypatch.setattr(loaded, "_NANOSECONDS_IN_A_TURN", -1)  # Each turn is one task.
     program = native.prepare(main_of(layers, x), threads=threads)
     lead, help, has_stopped = program._lead, program._help, threading.Event()
 
     def interrupted(*arguments):
-        if lead(*arguments) == driver.Reason.TURN:
+        if lead(*arguments) == Reason.TURN:
             raise KeyboardInterrupt
-        return driver.Reason.NEEDS_HELPERS
+        return Reason.NEEDS_HELPERS
 
     def late(*arguments):
         has_stopped.wait()

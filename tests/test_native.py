@@ -23,7 +23,7 @@ from xdsl_relax import ops
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.arena import Arena
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
-from xdsl_relax.lowering.native.planning.memory import Buffer, in_one_block
+from xdsl_relax.lowering.native.planning.memory import Buffer
 from xdsl_relax.runtime import native
 
 CPUS = ["host", *(name for name in ("avx2", "sse4") if find_cpu(name).runs_on(host()))]
@@ -230,11 +230,11 @@ def test_float64_rounds_once_to_float16():
 
 
 def test_constants_in_one_block_keep_their_values_and_start_on_lines():
-    arrays = [np.arange(n).astype(t) for n, t in [(3, "int8"), (0, "int64"), (17, "float32")]]
-    copies = in_one_block([*arrays, np.array(2.5)])
-    assert_same(tuple(copies), (*arrays, np.array(2.5)))
-    assert [each.ctypes.data - copies[0].ctypes.data for each in copies[2:]] == [64, 192]
-    assert copies[0].ctypes.data % 64 == 0
+    arrays = [np.arange(n).astype(t) for n, t in [(3, "int8"), (17, "float32")]]
+    program = native.prepare(main_of(lambda a, b: (a + arrays[0], b + arrays[1]), *arrays))
+    weights = program.binary.weights
+    assert (weights[:3].tobytes(), weights[64:132].tobytes()) == tuple(e.tobytes() for e in arrays)
+    assert weights.ctypes.data % 64 == 0
 
 
 def test_arena_reuses_only_what_is_dead():

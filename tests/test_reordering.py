@@ -14,7 +14,8 @@ from xdsl_relax.lowering.native.codegen.module import emit_module
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.lowering.native.scheduling.schedule import Stores
-from xdsl_relax.runtime.native import NativeProgram
+from xdsl_relax.runtime import native
+from xdsl_relax.runtime.loaded.program import NativeProgram
 
 FAMILIES = [name for name in ("avx512", "avx2", "sse4", "neon") if find_cpu(name).runs_on(host())]
 
@@ -27,7 +28,8 @@ def planned(function, arrays, family, l2_bytes=32 << 10):
 def run(function, arrays, family, **caches):
     """The result, computed on up to two threads between guard zones, and the schedules taken."""
     steps, cpu = planned(function, arrays, family, **caches)
-    (result,) = NativeProgram(steps, emit_module(steps, cpu), cpu, threads=2, guard=True)(arrays)
+    binary = native.translate(steps, cpu, guard=True).binary()
+    (result,) = NativeProgram(binary, threads=2, guard=True)(arrays)
     return result, [step.schedule for step in steps.kernels]
 
 

@@ -20,7 +20,7 @@ from ..runtime.signature import Input
 from .command import add_load_option, load_files, replacing, run_command
 
 if TYPE_CHECKING:
-    from ..runtime.native import KernelProfile
+    from ..runtime.loaded.program import KernelProfile
 
 _LONGEST_KEY = 0xFFFF - len(".npy")
 """A zip archive stores the length of a member's name in 16 bits."""

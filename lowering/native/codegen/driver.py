@@ -12,46 +12,32 @@ so when it needs its caller, and when its turn is over, which lets Python handle
 import sys
 import time
 from collections.abc import Callable
-from enum import IntEnum
 from typing import Any
 
 from ....dialects.core.polynomials import FUNCTIONS
-from ..planning.cpu import CACHE_LINE, Cpu
+from ..binary import APART, FINISHED, HAS_HELPERS, NEXT_INSTRUCTION, SHARES, Reason
+from ..planning.cpu import Cpu
 from .code import I32, I64, POINTER, VOID, Code, Value, ir
 from .sizes import Integer, emit_function, value_of
 
-OPCODES = (*FUNCTIONS, "move", "load", "count", "run", "wait", "jump", "stop")
+OPCODES = (*FUNCTIONS, "move", "load", "draw", "count", "run", "wait", "jump", "stop")
 """An instruction is an opcode and four operands. With `r` for the registers:
 
     <function> a b c d    r[a] = function(r[b], r[c], r[d])
     move a b              r[a] = r[b]
     load a b c            r[a] = the int64 at byte c from the address r[b]
-    count a b c           r[a] = the function b on the arguments c
-    run a b c             starts r[a] tasks of the kernel b on the arguments c
+    draw a b c            the same, and adds 1 to that int64, atomically
+    count a b c           r[a] = the function r[b] on the arguments from word c of the table
+    run a b c             starts r[a] tasks of the kernel r[b] on such arguments
     wait                  until all tasks are done
     jump a b              to the instruction b, unless r[a]
     stop a                returns to the caller, unless r[a]
 """
 INSTRUCTION_WORDS = 5
 
-
-class Reason(IntEnum):
-    """Why `lead` has returned. For `STOP` and `OVERFLOW`, the cause is the last instruction."""
-
-    TURN = 0
-    STOP = 1
-    OVERFLOW = 2
-    NEEDS_HELPERS = 3
-
-
-# What the threads share is an array of words. Different writers stay two cache lines apart.
-_APART = 2 * CACHE_LINE // 8
-NEXT_INSTRUCTION, HAS_HELPERS, _OWED, _HAS_TASKS = range(4)
+_OWED, _HAS_TASKS = range(HAS_HELPERS + 1, HAS_HELPERS + 3)
 """The leader's own. `_OWED` counts the tasks that it has started, and has not run itself."""
-_HELPED = _APART
-FINISHED = 2 * _APART
-"""Once this is set, each helper returns as soon as it holds no task."""
-_SHARES = 3 * _APART
+_HELPED = APART
 _TAKEN, _OFFERED, _SHIFT, _KERNEL, _ARGUMENTS = range(5)
 """A thread's share. The two counts only grow, so a late thread cannot take a task of the past."""
 
@@ -64,17 +50,13 @@ _KERNEL_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64]).as_pointer()
 _COUNTER_TYPE = ir.FunctionType(I64, [POINTER, POINTER]).as_pointer()
 
 
-def shared_words(threads: int) -> int:
-    return _SHARES + threads * _APART
-
-
 def emit_driver(module: Any, cpu: Cpu) -> None:
     _emit_work(module)
     _emit_help(module, cpu)
     _Leader(module, cpu).emit()
 
 
-class _Words:
+class Words:
     """An array of int64 in generated code."""
 
     def __init__(self, code: Code, start: Value) -> None:
@@ -93,14 +75,14 @@ class _Words:
         value = self.code.builder.load_atomic(self.at(index), "acquire", 8, typ=I64)
         return Integer(self.code, value)
 
-    def pointer(self, index: int, type: Any = POINTER) -> Value:
+    def pointer(self, index: Integer | int, type: Any = POINTER) -> Value:
         return self.code.builder.load(self.at(index), typ=type)
 
-    def share(self, thread: Integer) -> "_Words":
-        return _Words(self.code, self.at(thread * _APART + _SHARES))
+    def share(self, thread: Integer) -> "Words":
+        return Words(self.code, self.at(thread * APART + SHARES))
 
 
-def _is(condition: Integer) -> Value:
+def is_set(condition: Integer) -> Value:
     return condition.code.builder.icmp_signed("!=", condition.value, I64(0))
 
 
@@ -108,14 +90,14 @@ def _emit_work(module: Any) -> None:
     """`work(registers, shared, thread, threads, deadline)` runs tasks, and gives their number."""
     code = Code(module, "work", [POINTER, POINTER, I64, I64, I64], result=I64)
     builder, (registers, words, *numbers) = code.builder, code.function.args
-    shared, (thread, threads, deadline) = _Words(code, words), (Integer(code, n) for n in numbers)
-    done = _Words(code, code.variable(I64(0)))
+    shared, (thread, threads, deadline) = Words(code, words), (Integer(code, n) for n in numbers)
+    done = Words(code, code.variable(I64(0)))
 
     def take_from(turn: Value) -> None:
         share = shared.share((thread + turn) % threads)
         with code.forever() as leave_if:
             taken = share.acquire(_TAKEN)
-            leave_if(builder.not_(_is(taken < share.acquire(_OFFERED))))
+            leave_if(builder.not_(is_set(taken < share.acquire(_OFFERED))))
             swap = builder.cmpxchg(share.at(_TAKEN), taken.value, (taken + 1).value, "acquire")
             with builder.if_then(builder.extract_value(swap, 1)):
                 # Until this task is done, the share goes on describing its kernel.
@@ -123,7 +105,7 @@ def _emit_work(module: Any) -> None:
                 builder.call(share.pointer(_KERNEL, _KERNEL_TYPE), arguments)
                 done[0] += 1
                 is_late = (deadline < _now(code, _QUICK_CLOCK)) + shared.acquire(FINISHED)
-                with builder.if_then(_is(is_late), likely=False):
+                with builder.if_then(is_set(is_late), likely=False):
                     builder.ret(done[0].value)
 
     code.repeat(I64(0), threads.value, 1, take_from)
@@ -134,7 +116,7 @@ def _emit_help(module: Any, cpu: Cpu) -> None:
     """`help(registers, shared, thread, threads)` runs tasks until the program has finished."""
     code = Code(module, "help", [POINTER, POINTER, I64, I64])
     builder, arguments = code.builder, code.function.args
-    shared = _Words(code, arguments[1])
+    shared = Words(code, arguments[1])
     share = shared.share(Integer(code, arguments[2]))
     with code.forever() as leave_if:
         _wait(
@@ -142,7 +124,7 @@ def _emit_help(module: Any, cpu: Cpu) -> None:
             cpu,
             lambda: (share.acquire(_TAKEN) < share.acquire(_OFFERED)) + shared.acquire(FINISHED),
         )
-        leave_if(_is(shared.acquire(FINISHED)))
+        leave_if(is_set(shared.acquire(FINISHED)))
         done = code.call("work", I64, *arguments, I64(_NEVER))
         builder.atomic_rmw("add", shared.at(_HELPED), done, "release")
     builder.ret_void()
@@ -163,7 +145,7 @@ class _Leader:
         self.builder, self.cpu = code.builder, cpu
         registers, shared, threads, instructions, turn, clock = code.function.args
         self.registers, self.shared, self.instructions, self.clock = (
-            _Words(code, each) for each in (registers, shared, instructions, clock)
+            Words(code, each) for each in (registers, shared, instructions, clock)
         )
         self.threads = Integer(code, threads)
         self.deadline = _now(code, _QUICK_CLOCK) + turn
@@ -173,7 +155,7 @@ class _Leader:
         with self.code.forever():
             position = self.shared[NEXT_INSTRUCTION]
             self.shared[NEXT_INSTRUCTION] = position + 1
-            row = _Words(self.code, self.instructions.at(position * INSTRUCTION_WORDS))
+            row = Words(self.code, self.instructions.at(position * INSTRUCTION_WORDS))
             after = function.append_basic_block("next")
             switch = builder.switch(row[0].value, after)
             for number, opcode in enumerate(OPCODES):
@@ -184,28 +166,29 @@ class _Leader:
             builder.position_at_end(after)
         builder.unreachable()
 
-    def _carry_out(self, opcode: str, row: _Words, position: Integer) -> None:
+    def _carry_out(self, opcode: str, row: Words, position: Integer) -> None:
         code, builder, registers, a = self.code, self.builder, self.registers, row[1]
         match opcode:
             case "move":
                 registers[a] = registers[row[2]]
             case "load":
-                address = builder.inttoptr((registers[row[2]] + row[3]).value, POINTER)
-                registers[a] = builder.load(address, typ=I64)
+                registers[a] = builder.load(self._address(row), typ=I64)
+            case "draw":
+                registers[a] = builder.atomic_rmw("add", self._address(row), I64(1), "monotonic")
             case "count":
-                arguments = [registers.start, row.pointer(3)]
-                registers[a] = builder.call(row.pointer(2, _COUNTER_TYPE), arguments)
+                arguments = [registers.start, self.instructions.at(row[3])]
+                registers[a] = builder.call(registers.pointer(row[2], _COUNTER_TYPE), arguments)
             case "run":
                 self._run(registers[a], row, position)
             case "wait":
                 self._finish_tasks(position)
                 self._stamp(position)
             case "jump":
-                with builder.if_then(builder.not_(_is(registers[a]))):
+                with builder.if_then(builder.not_(is_set(registers[a]))):
                     self.shared[NEXT_INSTRUCTION] = row[2]
                     self._return_if(self._is_late(), Reason.TURN)
             case "stop":
-                self._return_if(builder.not_(_is(registers[a])), Reason.STOP)
+                self._return_if(builder.not_(is_set(registers[a])), Reason.STOP)
             case "add" | "mul":
                 checked = getattr(builder, f"s{opcode}_with_overflow")
                 pair = checked(registers[row[2]].value, registers[row[3]].value)
@@ -216,8 +199,13 @@ class _Leader:
                 operands = (registers[row[2 + n]].value for n in range(count))
                 registers[a] = emit_function(code, opcode, *operands)
 
-    def _run(self, tasks: Integer, row: _Words, position: Integer) -> None:
+    def _address(self, row: Words) -> Value:
+        return self.code.offset(self.registers.pointer(row[2]), row[3].value)
+
+    def _run(self, tasks: Integer, row: Words, position: Integer) -> None:
         builder, shared, threads = self.builder, self.shared, self.threads
+        kernel = self.registers.pointer(row[2], _KERNEL_TYPE)
+        arguments = self.instructions.at(row[3])
 
         def offer(thread: Value) -> None:
             owner = Integer(self.code, thread)
@@ -226,26 +214,26 @@ class _Leader:
                 *(tasks * (owner + n) // threads for n in (0, 1)),
             )
             share[_SHIFT] = first - share[_OFFERED]
-            share[_KERNEL], share[_ARGUMENTS] = row[2], row[3]
+            share[_KERNEL] = self.registers[row[2]]
+            share[_ARGUMENTS] = builder.ptrtoint(arguments, I64)
             offered = share[_OFFERED] + stop - first
             (place := share.at(_OFFERED)).type = I64.as_pointer()  # which llvmlite insists on
             builder.store_atomic(offered.value, place, "release", 8)
 
         with builder.if_then(builder.icmp_signed("==", tasks.value, I64(1))):
-            arguments = [self.registers.start, row.pointer(3), I64(0)]
-            builder.call(row.pointer(2, _KERNEL_TYPE), arguments)
+            builder.call(kernel, [self.registers.start, arguments, I64(0)])
             self._return_if(self._is_late(), Reason.TURN)
         with builder.if_then(builder.icmp_signed(">", tasks.value, I64(1))):
             self._finish_tasks(position)
             shared[_OWED] += tasks
             shared[_HAS_TASKS] = 1
             self.code.repeat(I64(0), threads.value, 1, offer)
-            self._return_if(builder.not_(_is(shared[HAS_HELPERS])), Reason.NEEDS_HELPERS)
+            self._return_if(builder.not_(is_set(shared[HAS_HELPERS])), Reason.NEEDS_HELPERS)
 
     def _finish_tasks(self, position: Integer) -> None:
         """If the turn ends first, the instruction at `position` starts again."""
         builder, shared = self.builder, self.shared
-        with builder.if_then(_is(shared[_HAS_TASKS])):
+        with builder.if_then(is_set(shared[_HAS_TASKS])):
             arguments = self.registers.start, shared.start, I64(0), self.threads.value
             shared[_OWED] -= self.code.call("work", I64, *arguments, self.deadline.value)
             with builder.if_then(self._is_late(), likely=False):
@@ -257,7 +245,7 @@ class _Leader:
                 self.cpu,
                 lambda: (owed - 1 < shared.acquire(_HELPED)) + shared.acquire(FINISHED),
             )
-            self._return_if(_is(shared.acquire(FINISHED)), Reason.TURN)
+            self._return_if(is_set(shared.acquire(FINISHED)), Reason.TURN)
             shared[_HAS_TASKS] = 0
 
     def _stamp(self, position: Integer) -> None:
@@ -270,7 +258,7 @@ class _Leader:
             clock[-1] = now
 
     def _is_late(self) -> Value:
-        return _is(self.deadline < _now(self.code, _QUICK_CLOCK))
+        return is_set(self.deadline < _now(self.code, _QUICK_CLOCK))
 
     def _return_if(self, condition: Value, reason: Reason) -> None:
         with self.builder.if_then(condition, likely=False):
@@ -279,20 +267,20 @@ class _Leader:
 
 def _now(code: Code, clock: int) -> Integer:
     """The time, in nanoseconds."""
-    slot = _Words(code, code.reserve(I64, 2))
+    slot = Words(code, code.reserve(I64, 2))
     code.call("clock_gettime", I32, I32(clock), slot.start)
     return slot[0] * 10**9 + slot[1]
 
 
 def _wait(code: Code, cpu: Cpu, is_over: Callable[[], Integer]) -> None:
     """First spins, then yields, then sleeps."""
-    builder, spins = code.builder, _Words(code, code.variable(I64(0)))
+    builder, spins = code.builder, Words(code, code.variable(I64(0)))
     with code.forever() as leave_if:
-        leave_if(_is(is_over()))
+        leave_if(is_set(is_over()))
         spins[0] += 1
         if cpu.is_x86:
             code.call("llvm.x86.sse2.pause", VOID)
-        with builder.if_then(builder.not_(_is(spins[0] < _SPINS_BEFORE_YIELDING))):
+        with builder.if_then(builder.not_(is_set(spins[0] < _SPINS_BEFORE_YIELDING))):
             code.call("sched_yield", I32)
-        with builder.if_then(builder.not_(_is(spins[0] < _SPINS_BEFORE_SLEEPING))):
+        with builder.if_then(builder.not_(is_set(spins[0] < _SPINS_BEFORE_SLEEPING))):
             code.call("usleep", I32, I32(20))

@@ -6,152 +6,101 @@ The result refers to no op and no tensor, so the program's IR and its weights ca
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
-from ....dialects.core.affine import Affine, Symbol
-from ....dialects.core.polynomials import compute, substitute
-from ....dialects.core.sizes import SizeLike, affine_of, size_of, symbols_of
+from ....dialects.core.affine import Symbol
+from ....dialects.core.polynomials import compute
+from ....dialects.core.sizes import SizeLike, affine_of, symbols_of, typical
 from ....dialects.core.types import Array
 from ...stages.effects import Assign, CallOutside, Count, Jump, Label, ReadSize, Require
+from ..binary import (
+    ARENA,
+    COUNTERS,
+    FIRST_INPUT,
+    WEIGHTS,
+    Allocate,
+    Cost,
+    Deliver,
+    Failed,
+    Grow,
+    Instructions,
+    Invoke,
+    Place,
+    Stop,
+)
 from ..planning.arena import Arena
-from ..planning.memory import Buffer
+from ..planning.cpu import CACHE_LINE
+from ..planning.memory import Buffer, whole_lines
 from ..planning.nest import itemsize, shape_of
 from ..scheduling.plan import Amount, Kernel, Plan, Step, operations, traffic
+from .driver import INSTRUCTION_WORDS, OPCODES
 from .kernel import trampoline_name
 
-ARENA = 0
-"""The register of the arena's address. Those of the inputs follow, and then of the outputs."""
+Constants = list[tuple[int, Array]]
+"""Each with the byte of the weights at which it starts, in that order."""
 
 
-@dataclass(frozen=True)
-class Failed:
-    """A check has failed. `sizes` names the registers that its message should quote."""
-
-    message: str
-    location: str | None
-    sizes: Sequence[tuple[str, int]]
-
-
-@dataclass(frozen=True)
-class Grow:
-    """A bin is too small. Its address is in the register `bin`, and its bytes in the next."""
-
-    bin: int
-    needed: int
-
-
-@dataclass(frozen=True)
-class Allocate:
-    """The shape of an open result is now in registers."""
-
-    result: int
-    shape: Sequence[int]
-
-
-@dataclass(frozen=True, eq=False)
-class Draw:
-    """A register is to get the number of times that this stop has been reached."""
-
-    register: int
-
-
-class Place(NamedTuple):
-    """A tensor at some bytes past the address in a register. Its sizes are in registers too."""
-
-    register: int
-    byte: int
-    dtype: str
-    shape: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Invoke:
-    """An outside function of Python's is to be called. It sets the registers in `measured`."""
-
-    name: str
-    inputs: Sequence[Place]
-    results: Sequence[Place]
-    measured: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Deliver:
-    """There is now memory for the results of the last `Invoke`."""
-
-    results: Sequence[Place]
-
-
-Stop = Failed | Grow | Allocate | Draw | Invoke | Deliver | None
-"""What a `stop` asks of the caller. `None` is the end of the program."""
-
-
-@dataclass
-class Cost:
-    """What the kernels before a `wait` do. A symbol's key in these is its register."""
-
-    name: str = ""
-    operations: Amount = field(default_factory=Amount)
-    traffic: Amount = field(default_factory=Amount)
-
-
-@dataclass
-class Instructions:
-    rows: list[tuple[Any, ...]] = field(default_factory=list[tuple[Any, ...]])
-    """A function is given by its name, and its arguments as a list."""
-    registers: list[int] = field(default_factory=list[int])
-    """Their first values."""
-    constants: dict[int, Array] = field(default_factory=dict[int, Array])
-    """The arrays whose addresses registers must hold."""
-    externs: dict[str, int] = field(default_factory=dict[str, int])
-    """The register of each outside function. It must hold the address of one that is C's."""
-    bins: list[int] = field(default_factory=list[int])
-    measured: list[tuple[int, int, int]] = field(default_factory=list[tuple[int, int, int]])
-    """A register, and the input and the axis whose size it must hold."""
-    stops: dict[int, Stop] = field(default_factory=dict[int, Stop])
-    """By position, as are `costs`."""
-    costs: dict[int, Cost] = field(default_factory=dict[int, Cost])
-
-
-def assemble(plan: Plan, arena: Arena, functions: Sequence[str]) -> Instructions:
+def assemble(plan: Plan, arena: Arena, functions: Sequence[str]) -> tuple[Instructions, Constants]:
     """`functions` names the code of each kernel."""
-    return _Assembler(plan, arena, dict(zip(plan.kernels, functions))).assemble()
+    constants = plan.constants()
+    starts = list(accumulate((whole_lines(e.nbytes) for e in constants.values()), initial=0))
+    names, offsets = dict(zip(plan.kernels, functions)), dict(zip(constants, starts))
+    return _Assembler(plan, arena, names, offsets).assemble(), list(zip(starts, constants.values()))
 
 
 class _Assembler:
-    def __init__(self, plan: Plan, arena: Arena, functions: dict[Kernel, str]) -> None:
-        self.plan, self.arena, self.functions = plan, arena, functions
-        self.program = Instructions(registers=[0])
+    def __init__(
+        self, plan: Plan, arena: Arena, functions: dict[Kernel, str], weights: dict[Buffer, int]
+    ) -> None:
+        self.plan, self.arena, self.functions, self.weights = plan, arena, functions, weights
+        self.program = Instructions(registers=[0] * FIRST_INPUT)
+        self.rows: list[tuple[Any, ...]] = []
+        """A jump's target is its label, and a kernel's arguments are a list."""
         self.named: dict[Hashable, int] = {}
         self.computed: dict[Any, Any] = {}
         """The sizes that every path to this point has computed."""
         self.has_memory: set[Buffer] = set()
         self.results = {plan.buffers[each]: n for n, each in enumerate(plan.outputs)}
-        self.cost = Cost()
-        self.detached = cache(self._detached)
+        self.unawaited: list[Kernel] = []
+        self.waits: dict[int, tuple[str, Sequence[Kernel]]] = {}
 
     def assemble(self) -> Instructions:
         plan, program, labels = self.plan, self.program, dict[Step, int]()
         for tensor in (*plan.inputs, *plan.outputs):
             self.register(plan.buffers[tensor])
-        program.constants = {self.register(b): array for b, array in plan.constants().items()}
         program.measured = [(self.register(s), *place) for s, place in plan.measured.items()]
+        program.outputs = [(each.dtype, each.spec.shape) for each in plan.outputs]
+        program.arena_bytes = self.arena.nbytes + CACHE_LINE
+        program.temporaries = [(at, typical(b.nbytes)) for b, at in self.arena.offsets.items()]
         for number in dict.fromkeys(self.arena.bins.values()):
             program.bins.append(self.register(("bin", number)))
             self.register()
         for step in plan.steps:
             if isinstance(step, Label):
-                labels[step] = len(program.rows)
+                labels[step] = len(self.rows)
                 self.computed.clear()
             else:
                 self.add(step)
         self.provide(list(self.results))
         self.stop(None)
-        program.rows = [
-            (*row[:2], labels[row[2]]) if row[0] == "jump" else row for row in program.rows
-        ]
+        program.table = _encoded(self.rows, labels)
+        self.add_costs()
         return program
+
+    def add_costs(self) -> None:
+        self.rows = self.program.cost_sizes
+        self.computed.clear()
+
+        def registers(amounts: Sequence[Amount]) -> list[list[int]]:
+            return [list(map(self.size, product)) for each in amounts for product in each]
+
+        for position, (name, kernels) in self.waits.items():
+            amounts = (
+                [measure(each.nest) for each in kernels] for measure in (operations, traffic)
+            )
+            self.program.costs[position] = Cost(name, *map(registers, amounts))
 
     def add(self, step: Step) -> None:
         buffers = self.plan.buffers_of(step)
@@ -170,7 +119,8 @@ class _Assembler:
             case ReadSize():
                 self.emit("load", self.register(step.symbol), *self.place(buffers[0]))
             case Count():
-                self.stop(Draw(self.register(step.symbol)))
+                self.emit("draw", self.register(step.symbol), COUNTERS, 8 * self.program.counters)
+                self.program.counters += 1
             case Assign():
                 bins = [self.place(each)[0] for each in buffers]
                 pairs = list(zip(bins, bins[len(step.tensors) :]))
@@ -189,16 +139,17 @@ class _Assembler:
             arguments += register, byte + pointer.offset * itemsize(pointer.dtype)
         arguments += map(self.register, nest.symbols)
         if nest.is_open:
-            self.emit("count", tasks := self.register(), f"{name}.tasks", arguments)
+            self.emit("count", tasks := self.register(), self.function(f"{name}.tasks"), arguments)
         else:
             tasks = self.size(kernel.schedule.tasks)
-        self.emit("run", tasks, name, arguments)
-        self.cost.operations += (tuple(map(self.detached, each)) for each in operations(nest))
-        self.cost.traffic += (tuple(map(self.detached, each)) for each in traffic(nest))
+        self.emit("run", tasks, self.function(name), arguments)
+        self.unawaited.append(kernel)
         if kernel.is_awaited:
-            self.cost.name = kernel.name
-            self.program.costs[len(self.program.rows)], self.cost = self.cost, Cost()
-            self.emit("wait")
+            self.wait(kernel.name)
+
+    def wait(self, name: str) -> None:
+        self.waits[len(self.rows)], self.unawaited = (name, self.unawaited), []
+        self.emit("wait")
 
     def call(self, step: CallOutside, buffers: Sequence[Buffer]) -> None:
         """A C function runs as a kernel of one task. For any other, the driver stops twice."""
@@ -214,9 +165,8 @@ class _Assembler:
         self.stop(Deliver(results), address)
         arguments = [address, 0, *(word for each in places for word in each[:2])]
         tasks = self.apply("min", _Register(address), 1).number
-        self.emit("run", tasks, trampoline_name(len(places)), arguments)
-        self.program.costs[len(self.program.rows)] = Cost(step.name)
-        self.emit("wait")
+        self.emit("run", tasks, self.function(trampoline_name(len(places))), arguments)
+        self.wait(step.name)
 
     def provide(self, buffers: Sequence[Buffer]) -> None:
         """Finds memory for the open buffers that are used for the first time."""
@@ -245,6 +195,8 @@ class _Assembler:
         """A register that holds an address, and the bytes from there to the buffer."""
         if buffer in self.arena.offsets:
             return ARENA, self.arena.offsets[buffer]
+        if buffer in self.weights:
+            return WEIGHTS, self.weights[buffer]
         bin = self.arena.bins.get(buffer)
         return self.register(buffer if bin is None else ("bin", bin)), 0
 
@@ -254,6 +206,9 @@ class _Assembler:
             self.named[name] = len(self.program.registers)
             self.program.registers.append(name if isinstance(name, int) else 0)
         return self.named[name]
+
+    def function(self, name: str) -> int:
+        return self.program.functions.setdefault(name, self.register(("function", name)))
 
     def size(self, size: SizeLike) -> int:
         """The register that holds a size from here on."""
@@ -271,17 +226,24 @@ class _Assembler:
         return _Register(result)
 
     def stop(self, stop: Stop, unless: int | None = None) -> None:
-        self.program.stops[len(self.program.rows)] = stop
+        self.program.stops[len(self.rows)] = stop
         self.emit("stop", self.register(0) if unless is None else unless)
 
     def emit(self, *row: Any) -> None:
-        self.program.rows.append(row)
+        self.rows.append(row)
 
-    def _detached(self, size: SizeLike) -> SizeLike:
-        def leaf(symbol: Symbol) -> Affine:
-            return Affine.symbol(self.register(symbol), symbol.low, symbol.high)
 
-        return size if isinstance(size, int) else size_of(substitute(size.affine, leaf))
+def _encoded(rows: Sequence[tuple[Any, ...]], labels: dict[Step, int]) -> list[int]:
+    table = [0] * (len(rows) * INSTRUCTION_WORDS)
+    for position, (opcode, *operands) in enumerate(rows):
+        if opcode == "jump":
+            operands[-1] = labels[operands[-1]]
+        elif opcode in ("count", "run"):
+            arguments, operands[-1] = operands[-1], len(table)
+            table += arguments
+        start = position * INSTRUCTION_WORDS
+        table[start : start + 1 + len(operands)] = OPCODES.index(opcode), *operands
+    return table
 
 
 @dataclass(frozen=True)

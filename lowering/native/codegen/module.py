@@ -21,7 +21,7 @@ class LLVMModule:
 
 
 def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMModule:
-    module = _new_module(cpu)
+    module = new_module(cpu)
     names: dict[Hashable, str] = {}
     kernels: list[str] = []
     for step in plan.kernels:
@@ -40,28 +40,20 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMM
     return LLVMModule(str(module), kernels)
 
 
-def driver_module(cpu: Cpu) -> LLVMModule:
+def driver_text(cpu: Cpu) -> str:
     """The driver, which is the same for every program."""
-    emit_driver(module := _new_module(cpu), cpu)
-    return LLVMModule(str(module), [])
+    emit_driver(module := new_module(cpu), cpu)
+    return str(module)
 
 
-def _new_module(cpu: Cpu) -> Any:
+def new_module(cpu: Cpu) -> Any:
     module = ir.Module("relax", ir.Context())
     module.triple = cpu.triple
     return module
 
 
-class MachineCode:
-    """A module in memory, ready to run. The code is freed with this object."""
-
-    def __init__(self, module: LLVMModule, cpu: Cpu) -> None:
-        machine = cpu.machine()
-        self._engine = llvm.create_mcjit_compiler(optimize(module.text, machine), machine)
-        self._engine.finalize_object()
-
-    def address(self, function: str) -> int:
-        return self._engine.get_function_address(function)
+def object_code(text: str, machine: Any) -> bytes:
+    return machine.emit_object(optimize(text, machine))
 
 
 def optimize(text: str, machine: Any) -> Any:

@@ -7,8 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ....dialects.core.errors import Error
-from .nest import itemsize
 
 llvm: Any = import_module("llvmlite.binding")
 
@@ -42,7 +43,7 @@ class Cpu:
 
     def lanes(self, dtypes: Iterable[str]) -> int:
         """The number of lanes at which the widest of `dtypes` fills one vector register."""
-        return self.vector_bytes // max(4, *map(itemsize, dtypes))
+        return self.vector_bytes // max(4, *(np.dtype(each).itemsize for each in dtypes))
 
     def runs_on(self, other: "Cpu") -> bool:
         return self.is_x86 == other.is_x86 and self.features <= other.features

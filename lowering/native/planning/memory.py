@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, starmap
-
-import numpy as np
+from itertools import starmap
 
 from ....dialects.core.affine import Affine
 from ....dialects.core.polynomials import multiply
@@ -104,35 +101,6 @@ def place_in_target(nest: LoopNest, views: dict[Tensor, BufferView]) -> bool:
     offset = sum(size_of(shift) * step for shift, step in zip(shifts, target.strides))
     views[source.tensor] = BufferView(target.buffer, target.offset + offset, target.strides)
     return True
-
-
-_NO_BYTES = ctypes.c_char * 0
-
-
-def address_of(array: Array) -> int:
-    """Where a contiguous array starts. `array.ctypes` is slow, but alone takes a read-only one."""
-    view = array.data
-    return array.ctypes.data if view.readonly else ctypes.addressof(_NO_BYTES.from_buffer(view))
-
-
-def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
-    """An array that starts on a cache line, which NumPy's own need not."""
-    nbytes = math.prod(shape) * itemsize(dtype)
-    raw = np.empty(nbytes + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
-
-
-def in_one_block(arrays: Sequence[Array]) -> list[Array]:
-    """Copies the arrays into one allocation.
-
-    From 4 MB on, NumPy asks Linux for huge pages, which save TLB misses when weights are streamed.
-    """
-    *starts, total = accumulate((whole_lines(each.nbytes) for each in arrays), initial=0)
-    block = aligned_empty([total], "uint8")
-    copies = [np.ndarray(each.shape, each.dtype, block, at) for each, at in zip(arrays, starts)]
-    for copy, each in zip(copies, arrays):
-        np.copyto(copy, each)
-    return copies
 
 
 def whole_lines(nbytes: int) -> int:

@@ -1,11 +1,16 @@
 """Guard zones around the buffers of native code, for tests and fuzzing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dialects.core.types import Array
-from ..lowering.native.planning.memory import aligned_empty
+from .memory import aligned_empty
+
+if TYPE_CHECKING:
+    from ...dialects.core.types import Array
 
 GUARD_BYTES = 256
 _PATTERN = 0xFF  # as floats, NaN, which shows in a result if it is read

@@ -1,15 +1,19 @@
 """Memory for a compiled function's results."""
 
+from __future__ import annotations
+
 import math
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dialects.core.types import Array
-from ..lowering.native.planning.memory import aligned_empty
-from ..lowering.native.planning.nest import itemsize
+from .memory import aligned_empty
+
+if TYPE_CHECKING:
+    from ...dialects.core.types import Array
 
 _RECYCLED_BYTES = range(4 << 20, (256 << 20) + 1)
 
@@ -19,8 +23,8 @@ class ResultMemory:
     takes as long as a copy, so the memory of the last one that was dropped serves again."""
 
     def __init__(self, dtype: str) -> None:
-        self._dtype, self._itemsize = dtype, itemsize(dtype)
-        self._spare = deque[Array](maxlen=1)
+        self._dtype, self._itemsize = dtype, np.dtype(dtype).itemsize
+        self._spare: deque[Array] = deque(maxlen=1)
 
     def take(self, shape: Sequence[int]) -> Array:
         count = math.prod(shape)

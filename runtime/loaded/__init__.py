@@ -1,0 +1,1 @@
+"""Runs a `Binary` in this process. Nothing here imports the compiler."""
