@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
+from . import dialect as dialect  # registers the built-in ops
 from .core.affine import Affine
 from .core.errors import Error
 from .core.sizes import (

@@ -1,0 +1,3 @@
+"""From text, models and Python functions to modules."""
+
+from ..dialects import dialect as dialect  # registers the built-in ops

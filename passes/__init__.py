@@ -1,5 +1,6 @@
 """The passes from `relax` to `relax`, and their rewrite patterns."""
 
+from ..dialects import dialect as dialect  # registers the built-in ops
 from .fold_constants import FoldConstantOp, FoldConstantsPass
 from .layout import (
     CancelTransforms,

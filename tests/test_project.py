@@ -1,5 +1,7 @@
 """The shape of the project: its packages and its public names."""
 
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -52,6 +54,12 @@ def test_ops_lists_one_builder_for_each_op_and_nothing_else():
     others = {"relax.call", "relax.call_extern", "relax.cond", "relax.while_loop"}
     assert listed - defined == {*others, *spaces} - {"relax"}
     assert defined - listed == {"relax.constant"}
+
+
+@pytest.mark.parametrize("name", ["frontend", "passes", "registry"])
+def test_the_built_in_ops_are_registered_whatever_is_imported_first(name):
+    script = f"import xdsl_relax.{name}, xdsl_relax.dialects.rules.registry as r; r.get('sum')"
+    subprocess.check_call([sys.executable, "-c", script])
 
 
 def test_the_paths_that_the_manual_names_stay():

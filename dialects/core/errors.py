@@ -1,14 +1,17 @@
 """The error that every refusal raises, and where in the user's program it points."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Generator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from xdsl.dialects.builtin import FileLineColLoc, NameLoc
-from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+if TYPE_CHECKING:
+    from xdsl.ir import Attribute, Operation
 
 _exit: type[SystemExit] | None = None
 
@@ -56,6 +59,8 @@ def brief(value: object) -> str:
 
 def describe_location(location: Attribute) -> str | None:
     """The innermost position or name in a location."""
+    from xdsl.dialects.builtin import FileLineColLoc, NameLoc  # which a start from the cache spares
+
     if isinstance(location, FileLineColLoc):
         return f"{location.filename.data}:{location.line.data}:{location.column.data}"
     if isinstance(location, NameLoc):

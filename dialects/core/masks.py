@@ -1,12 +1,16 @@
 """Refuses NumPy masked arrays. A tensor has no mask, and `np.asarray` drops one silently."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from .errors import Error
-from .types import Array
+
+if TYPE_CHECKING:
+    from .types import Array
 
 _LEAVES = frozenset({bool, int, float, str, bytes, range, memoryview, np.ndarray})
 

@@ -170,16 +170,17 @@ class NativeProgram:
             registers[register] = arrays[input].shape[axis]
         results: list[Any] = [None] * len(self._outputs)
         helpers: list[Future[None] | None] = []
-        in_use = [self, workspace, arrays, results]
+        in_use: list[Any] = [self, workspace, arrays, results]
 
         def allocate(result: int, shape: Sequence[int]) -> None:
             dtype, _, memory = self._outputs[result]
             results[result] = array = zones.empty(shape, dtype) if zones else memory.take(shape)
             registers[FIRST_INPUT + len(arrays) + result] = address_of(array)
 
-        def help(thread: int, _: object = in_use) -> None:
+        def help(thread: int) -> None:
             """Holds on to what the code uses, should the caller be interrupted."""
-            self._help(*workspace.addresses, thread, self._threads)
+            program, memory = in_use[:2]
+            program._help(*memory.addresses, thread, program._threads)
 
         def lead(_: object = in_use) -> None:
             arguments = (

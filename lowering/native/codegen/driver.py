@@ -235,8 +235,9 @@ class _Leader:
         builder, shared = self.builder, self.shared
         with builder.if_then(is_set(shared[_HAS_TASKS])):
             arguments = self.registers.start, shared.start, I64(0), self.threads.value
-            shared[_OWED] -= self.code.call("work", I64, *arguments, self.deadline.value)
-            with builder.if_then(self._is_late(), likely=False):
+            done = Integer(self.code, self.code.call("work", I64, *arguments, self.deadline.value))
+            shared[_OWED] -= done
+            with builder.if_then(builder.and_(is_set(done), self._is_late()), likely=False):
                 shared[NEXT_INSTRUCTION] = position
                 builder.ret(I64(Reason.TURN.value))
             owed = shared[_OWED]
