@@ -121,7 +121,7 @@ def _is_declaration(op: Operation | None, type: FunctionType | None = None) -> b
 
 def read_only(array: Array) -> Array:
     """Keeps a user's function from writing to an array that others read."""
-    view = array.view()
+    view = np.asarray(array).view()  # A reference may have given a NumPy scalar.
     view.flags.writeable = False
     return view
 
