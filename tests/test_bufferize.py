@@ -14,7 +14,6 @@ from test_lowering_programs import UPSTREAM, X, count, program
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry
-from xdsl_relax.passes.partition.backends import _BACKENDS, Backend
 
 CALLS = calls()
 BUFFERIZE = "relax-legalize{named=true},relax-bufferize"
@@ -31,7 +30,7 @@ def as_loops(module):
     return buffers, loops
 
 
-@pytest.mark.parametrize("name", sweep(CALLS, 5))
+@pytest.mark.parametrize("name", sweep(CALLS, 11))
 def test_values_survive(name):
     function, arrays, expected = CALLS[name][0]
     module = rx.trace(function, *arrays)
@@ -137,7 +136,7 @@ def test_upstream_programs_in_mlir():
 def test_a_nest_of_updates_writes_one_buffer():
     module = rx.trace(lambda x: ops.cumsum(x + x, axis=1), X)
     buffers, _ = as_loops(module)
-    assert (count(buffers, "memref.alloc"), count(buffers, "memref.copy")) <= (2, 0)
+    assert (count(buffers, "memref.alloc"), count(buffers, "memref.copy")) == (1, 0)
     assert_same(interpret(buffers, X), [np.cumsum(X + X, 1)])
 
 
@@ -246,7 +245,7 @@ _DEVICE = """func.func private @match(%a: !d) -> !d attributes {relax.composite 
 
 
 @pytest.mark.parametrize("pipeline", ["relax-legalize", *TO_MEMREFS])
-def test_a_devices_functions_are_left_alone(pipeline, monkeypatch):
+def test_a_devices_functions_are_left_alone(pipeline):
     body = """%a = "relax.negative"(%x) : (!d) -> !d
         %b = func.call @group(%a) : (!d) -> !d
         func.return %b : !d"""
@@ -255,5 +254,6 @@ def test_a_devices_functions_are_left_alone(pipeline, monkeypatch):
     for old, new in zip(list(module.ops)[:2], after.ops):
         assert str(old) == str(new)
     assert ("call @group_call(" in to_text(after)) == (pipeline in TO_MEMREFS)
-    monkeypatch.setitem(_BACKENDS, "npu", Backend("npu", {}, {}, lambda _: lambda a: a + 100))
-    assert_same(rx.compile(after, "interpreter")(X), 100 - X)
+    with registry.scope():
+        registry.register_backend("npu", {}, codegen=lambda _: lambda a: a + 100)
+        assert_same(rx.compile(after, "interpreter")(X), 100 - X)

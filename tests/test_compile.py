@@ -107,7 +107,11 @@ def test_a_wrong_call_is_explained(args, named, message):
         (SUBTRACT, {"threads": 0}, "threads must be a positive integer, but is 0"),
         (SUBTRACT.replace("f32", "bf16"), {}, "input `a`: bfloat16 cannot be computed with"),
         ("func.func @f() {return} func.func @g() {return}", {}, "but has @f, @g"),
-        ("func.func @f(%a: tensor<*xf32>) {return}", {}, "ranked tensors and scalars, not tensor<*"),
+        (
+            "func.func @f(%a: tensor<*xf32>) {return}",
+            {},
+            "ranked tensors and scalars, not tensor<*",
+        ),
         ("func.func @f() {func.call @f() : () -> ()\n return}", {}, "not recurse"),
     ],
 )

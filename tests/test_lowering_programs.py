@@ -33,7 +33,11 @@ def check(module, expected, *arrays, backends=BACKENDS):
     expected = [np.asarray(each) for each in expected]
     for backend in backends:
         assert_same(rx.compile(module, backend=backend)(*arrays), expected)
-    for pipeline in ("relax-to-loops", "relax-legalize,relax-to-loops"):
+    for pipeline in (
+        "relax-to-loops",
+        "relax-legalize,relax-to-loops",
+        "relax-legalize,relax-bufferize",
+    ):
         loops = lowered(module, pipeline)
         assert "tensor." not in to_text(loops) and "bufferization" not in to_text(loops)
         assert_same(interpret(loops, *arrays), expected)

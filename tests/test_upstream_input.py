@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from mlir_execution import needs_mlir, run_in_mlir
-from support import BACKENDS, CASES, apply, assert_same, parse, refused
+from support import BACKENDS, CASES, apply, assert_same, parse, refused, sweep
 from test_upstream_ops import read
 from upstream_cases import Program, type_of
 
@@ -55,10 +55,12 @@ def test_the_command_takes_numbers(tmp_path, capsys):
     assert "[0.5, 0.5, 0.5]\nresult1: float32 ()\n1.5\n" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", ["convolutional", "attention"])
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*sweep([("convolutional", b) for b in BACKENDS], 3), *(("attention", b) for b in BACKENDS)],
+)
 def test_models_from_torch_mlir(name, backend):
-    """The arrays are an input, and what PyTorch made of it."""
+    """torch-mlir 20261001 wrote these with an open batch. `y` is PyTorch's result for `x`."""
     recorded = np.load(CASES / f"torch-mlir/{name}.npz")
     function = rx.compile(CASES / f"torch-mlir/{name}.mlir", backend)
     assert_same(function(recorded["x"]), recorded["y"])

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-from lowering_support import interpret
+from lowering_support import interpret, run_loops
 from mlir_execution import needs_mlir, run_in_mlir
-from support import BACKENDS, context
+from support import BACKENDS, apply, context, to_text
 from upstream_cases import PROGRAMS
 
 import xdsl_relax as rx
@@ -48,12 +48,15 @@ def test_each_op_in_the_readers_tables_has_a_case():
 
 
 @needs_mlir
-@pytest.mark.parametrize("backend", [*BACKENDS, "op by op"])
+@pytest.mark.parametrize("backend", [*BACKENDS, "op by op", "bufferized"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_values_are_those_of_mlir(name, backend):
     program, module = PROGRAMS[name], module_of(name)
     if backend == "op by op":
         results = interpret(module, *program.arrays)
+    elif backend == "bufferized":
+        buffers = read(to_text(apply(module.clone(), "relax-bufferize")))
+        results = run_loops(apply(buffers, "convert-linalg-to-loops"), *program.arrays)
     else:
         results = rx.compile(module, backend=backend)(*program.arrays)
     rows = zip(program.lines, results, results_in_mlir(name), program.ulps, strict=True)

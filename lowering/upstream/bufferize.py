@@ -211,6 +211,7 @@ class _OpBufferizer:
         if _lowers_as_it_is(op):
             self._add(op.create(operands=operands, properties=op.properties, regions=[body]))
         else:
+            op.attributes.pop("cast", None)  # The body now says how inputs are converted.
             self._add(generic_op(operands, maps, body))
         _hide_yielded_indices(body.block)
         return outputs[: len(op.results)]

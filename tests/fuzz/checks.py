@@ -22,6 +22,7 @@ from .schedules import random_scheduler
 
 LAYOUTS = ["NHWC", "NCHW", "NCHW4c", "NCHW8c", "NCHW16c", "NCHW3c", "NHWC2c", "CHWN"]
 CPUS = ["host", "host", *(name for name in ("avx2", "sse4") if find_cpu(name).runs_on(host()))]
+NAMED = "relax-legalize{named=true}"
 TIDYING = "relax-fold-constants,canonicalize,cse"
 
 
@@ -42,13 +43,16 @@ def choose_checks(g):
     if g.is_network or g.chance(0.2):
         others["layout-native"] = f"{conversion},{TIDYING}", native_code
     if g.chance(0.25):
-        others["legalize"] = "relax-legalize", g.choice([on_numpy, native_code])
+        others["legalize"] = g.choice(["relax-legalize", NAMED]), g.choice([on_numpy, native_code])
     if g.chance(0.4):
         fusing = g.choice(["relax-fuse", f"{conversion},relax-fuse", f"relax-fuse,{conversion}"])
         others["fuse"] = fusing, native_code
     if g.is_tiny:
         lowerings = ["relax-legalize", "relax-to-loops", f"{conversion},{TIDYING},relax-to-loops"]
-        lowerings.append("relax-fuse,relax-to-loops")
+        lowerings += [
+            "relax-fuse,relax-to-loops",
+            f"{NAMED},relax-bufferize,convert-linalg-to-loops",
+        ]
         plans["interpreter"] = "", on_interpreter
         others["lowered"] = g.choice(lowerings), on_interpreter
     others["schedules"] = "", partial(native_code, schedules=g.randint(1, 1 << 30))

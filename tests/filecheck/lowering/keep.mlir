@@ -11,3 +11,10 @@ func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %c = relax.add(%b, %k) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
   return %c : tensor<2xf32>
 }
+
+// RUN: xdsl-opt %s -p 'relax-to-loops{keep="relax.nn.*"}' | filecheck %s --check-prefix=LOOPS
+// LOOPS:      math.exp
+// LOOPS:      [[A:%\w+]] = bufferization.to_tensor
+// LOOPS-NEXT: %b = relax.nn.relu([[A]])
+// LOOPS:      bufferization.to_buffer %b read_only
+// LOOPS:      arith.addf
