@@ -14,7 +14,6 @@ from xdsl.context import Context
 from xdsl.dialects import arith, bufferization, memref, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    DenseArrayBase,
     IndexType,
     MemRefType,
     ModuleOp,
@@ -43,10 +42,11 @@ from .named_ops import (
     generic_op,
     has_own_maps,
     indexing_maps,
+    shape_in_type,
     xdsl_agrees,
 )
 from .outside_calls import lowering_outside_calls
-from .read_tensors import kept_axes
+from .read_tensors import kept_axes, mixed
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class _OpBufferizer:
             case tensor.SplatOp():
                 return self._fill(op.input, self._allocate(op.dynamicSizes))
             case tensor.FromElementsOp():
-                buffer, points = self._allocate(()), product(*map(range, _shape(op.result)))
+                buffer, points = self._allocate(()), product(*map(range, shape_in_type(op.result)))
                 for value, at in zip(op.elements, points):
                     indices = list(map(self._indices.index, at))
                     self.scope.insert(memref.StoreOp.get(value, buffer, indices))
@@ -184,13 +184,13 @@ class _OpBufferizer:
         return buffer
 
     def _allocate_shape(self, shape: Sequence[Term]) -> SSAValue:
-        pairs = zip(shape, _shape(self._op.results[0]))
+        pairs = zip(shape, shape_in_type(self._op.results[0]))
         return self._allocate([self._indices.index(n) for n, m in pairs if m == DYNAMIC_INDEX])
 
     def _type_beside(self, source: SSAValue) -> MemRefType:
         """The type of the op's result as a view of `source`."""
         type: Any = source.type
-        shape = _shape(self._op.results[0])
+        shape = shape_in_type(self._op.results[0])
         return MemRefType(type.element_type, shape, memory_space=type.memory_space)
 
     def _sum(self, *terms: Term) -> Term:
@@ -217,7 +217,7 @@ class _OpBufferizer:
         return outputs[: len(op.results)]
 
     def _map(self, inputs: Sequence[SSAValue], output: SSAValue, body: Block) -> SSAValue:
-        identity = AffineMap.identity(len(_shape(output)))
+        identity = AffineMap.identity(len(shape_in_type(output)))
         self._add(generic_op([*inputs, output], [identity] * len(body.args), Region(body)))
         _hide_yielded_indices(body)
         return output
@@ -251,7 +251,9 @@ class _OpBufferizer:
             return self.scope.convert(self.scope.insert(element).res, IndexType())
 
         source = self._read(op.source)
-        sizes = [load(i) if n == DYNAMIC_INDEX else n for i, n in enumerate(_shape(op.result))]
+        sizes = [
+            load(i) if n == DYNAMIC_INDEX else n for i, n in enumerate(shape_in_type(op.result))
+        ]
         strides: list[Term] = [1] if sizes else []
         for size in sizes[:0:-1]:
             if isinstance(size, int) and isinstance(strides[0], int):
@@ -271,21 +273,21 @@ class _OpBufferizer:
         is_insert: bool = True,
     ) -> None:
         """`window` has the offsets, sizes and strides of `part` in `whole`."""
-        if 0 in _shape(part):
+        if 0 in shape_in_type(part):
             return
         offsets, sizes, strides = window
         full: Any = memref.SubviewOp.infer_result_type(
             cast(Any, whole.type), offsets, sizes, strides
         )
-        kept, steps = kept_axes(full.get_shape(), _shape(part)), full.get_strides()
+        kept, steps = kept_axes(full.get_shape(), shape_in_type(part)), full.get_strides()
         layout = StridedLayoutAttr([steps[axis] for axis in kept], full.get_offset())
-        type = MemRefType(full.element_type, _shape(part), layout, full.memory_space)
+        type = MemRefType(full.element_type, shape_in_type(part), layout, full.memory_space)
         view = self.scope.insert(memref.SubviewOp.get(whole, offsets, sizes, strides, type))
         self._add(memref.CopyOp(part, view) if is_insert else memref.CopyOp(view, part))
 
     def _pad(self, op: tensor.PadOp) -> SSAValue:
         source = self._read(op.source)
-        low, high = _mixed(op.static_low, op.low), _mixed(op.static_high, op.high)
+        low, high = mixed(op.static_low, op.low), mixed(op.static_high, op.high)
         sizes = sizes_of(source, self.scope)
         buffer = self._allocate_shape(list(map(self._sum, low, sizes, high)))
         *others, last = (block := op.region.block).ops
@@ -314,18 +316,9 @@ class _OpBufferizer:
         return buffer
 
 
-def _shape(value: SSAValue) -> tuple[int, ...]:
-    return cast(Any, value.type).get_shape()
-
-
-def _mixed(static: DenseArrayBase[Any], dynamic: Sequence[SSAValue]) -> list[Term]:
-    given = iter(dynamic)
-    return [next(given) if n == DYNAMIC_INDEX else int(n) for n in static.get_values()]
-
-
 def _window(op: tensor.ExtractSliceOp | tensor.InsertSliceOp) -> list[list[Term]]:
     static = op.static_offsets, op.static_sizes, op.static_strides
-    return list(map(_mixed, static, (op.offsets, op.sizes, op.strides)))
+    return list(map(mixed, static, (op.offsets, op.sizes, op.strides)))
 
 
 def _may_pass_on(op: Operation) -> bool:

@@ -125,6 +125,10 @@ def named_body(
     return Region(block)
 
 
+def shape_in_type(value: SSAValue) -> tuple[int, ...]:
+    return cast(Any, value.type).get_shape()
+
+
 def element_types(operands: Sequence[SSAValue]) -> tuple[Attribute, ...]:
     return tuple(getattr(each.type, "element_type", each.type) for each in operands)
 

@@ -45,6 +45,7 @@ from .named_ops import (
     indexing_maps,
     named_body,
     named_expression,
+    shape_in_type,
     xdsl_agrees,
 )
 from .writer import BlockWriter
@@ -116,11 +117,11 @@ def _as_named(op: linalg.GenericOp, op_class: Any, inputs: Sequence[int]) -> Ope
     # What is printed must parse back. xDSL's pooling does, though with a body of its own.
     if not (xdsl_agrees(op_class, types) or (is_pooling and len(set(types)) == 1)):
         return None
-    maps, theirs = indexing_maps(op), _unit_maps(op_class, len(_shape(op.outputs[0])))
+    maps, theirs = indexing_maps(op), _unit_maps(op_class, len(shape_in_type(op.outputs[0])))
     axes: list[tuple[AffineExpr, _Axis]] = []
     for place, (position, their) in enumerate(zip(positions, theirs)):
         if not (is_pooling and place == 1):
-            ours = list(zip(maps[position].results, _shape(op.operands[position])))
+            ours = list(zip(maps[position].results, shape_in_type(op.operands[position])))
             if len(ours) != len(their.results):
                 return None
             axes += zip(their.results, ours)
@@ -215,7 +216,7 @@ def _extra_axes(more: Sequence[AffineExpr], fewer: Sequence[AffineExpr]) -> list
 
 
 def _axes(op: linalg.GenericOp) -> list[list[_Axis]]:
-    return [list(zip(m.results, _shape(v))) for m, v in zip(indexing_maps(op), op.operands)]
+    return [list(zip(m.results, shape_in_type(v))) for m, v in zip(indexing_maps(op), op.operands)]
 
 
 def _extents(op: linalg.GenericOp) -> list[int]:
@@ -289,7 +290,7 @@ def _try_reshaped(op: linalg.GenericOp, axes: _Regrouping) -> None:
     operands = [_reshape(*each, scope) for each in zip(op.operands, shapes, axes)]
     trial = scope.insert(generic_op(operands, maps, op.body.clone()))
     trial.attributes = op.attributes
-    _reshape(trial.results[0], _shape(op.results[0]), axes[-1], scope)
+    _reshape(trial.results[0], shape_in_type(op.results[0]), axes[-1], scope)
     if trial.get_loops_to_shapes_map().inverse_permutation() and _try_named(trial):
         Rewriter.replace_op(op, [], [cast(Operation, op.prev_op).results[0]])
     else:
@@ -301,7 +302,7 @@ def _reshape(
     value: SSAValue, shape: Sequence[int], parts: Sequence[Sequence[_Axis]], scope: BlockWriter
 ) -> SSAValue:
     """Reshapes an operand into its `parts`, or a result back from them."""
-    if len(shape) == len(old := _shape(value)):
+    if len(shape) == len(old := shape_in_type(value)):
         return value
     # A part of an axis joins the part before it, and an axis that is dropped joins its neighbour.
     is_new = (
@@ -332,7 +333,3 @@ def _reshape(
 
 def _array(numbers: Sequence[int]) -> Attribute:
     return DenseArrayBase.from_list(i64, numbers)
-
-
-def _shape(value: SSAValue) -> tuple[int, ...]:
-    return cast(Any, value.type).get_shape()

@@ -1,9 +1,9 @@
 """Reads `linalg` and `tensor` ops as `te` stages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, DenseResourceAttr, TensorType
@@ -32,6 +32,8 @@ from ...dialects.te.tensor import axes_over, define
 from ..stages.graph import StageGraph, scalar_dtype
 from .named_ops import LOOP_NESTS, body_of, indexing_maps
 from .read_scalars import read_scalar_op, unreadable
+
+_Value = TypeVar("_Value")
 
 
 def element(source: Tensor, indices: Sequence[te.Scalar]) -> Expr:
@@ -212,12 +214,16 @@ def _shape(value: SSAValue, sizes: Sequence[SSAValue], graph: StageGraph) -> lis
     return [graph.extent(next(given)) if n == DYNAMIC_INDEX else n for n in value.type.get_shape()]
 
 
-def _mixed(
+def mixed(static: DenseArrayBase[Any], dynamic: Iterable[_Value]) -> list[_Value | int]:
+    """A list of offsets, sizes or strides, with the next of `dynamic` for each `?`."""
+    given = iter(dynamic)
+    return [next(given) if n == DYNAMIC_INDEX else int(n) for n in static.get_values()]
+
+
+def _scalars(
     static: DenseArrayBase[Any], dynamic: Sequence[SSAValue], graph: StageGraph
 ) -> list[Expr]:
-    given = iter(dynamic)
-    numbers = cast(Sequence[int], static.get_values())
-    return [graph.scalar(next(given)) if n == DYNAMIC_INDEX else as_expr(n) for n in numbers]
+    return list(map(as_expr, mixed(static, map(graph.scalar, dynamic))))
 
 
 def _product(extents: Sequence[Extent]) -> Extent:
@@ -273,8 +279,8 @@ def kept_axes(sizes: Sequence[int], declared: Sequence[int]) -> list[int]:
 
 
 def _slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, graph: StageGraph) -> Tensor:
-    offsets = _mixed(op.static_offsets, op.offsets, graph)
-    strides = _mixed(op.static_strides, op.strides, graph)
+    offsets = _scalars(op.static_offsets, op.offsets, graph)
+    strides = _scalars(op.static_strides, op.strides, graph)
     given, static = iter(op.sizes), op.static_sizes.get_values()
     sizes = [graph.extent(next(given)) if n == DYNAMIC_INDEX else n for n in static]
     part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
@@ -293,7 +299,7 @@ def _slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, graph: StageGraph) 
 
 def _pad(op: tensor.PadOp, graph: StageGraph) -> Tensor:
     source = graph.tensor(op.source)
-    low, high = _mixed(op.static_low, op.low, graph), _mixed(op.static_high, op.high, graph)
+    low, high = _scalars(op.static_low, op.low, graph), _scalars(op.static_high, op.high, graph)
 
     def padded(*indices: Expr) -> Expr:
         shifted = [index - before for index, before in zip(indices, low)]

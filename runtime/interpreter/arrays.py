@@ -1,7 +1,7 @@
 """`memref`, `tensor` and `bufferization` on NumPy arrays, with every index checked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +10,6 @@ from numpy.lib.stride_tricks import as_strided
 from xdsl.dialects import bufferization, memref, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    DenseArrayBase,
     DenseIntOrFPElementsAttr,
     ShapedType,
     i1,
@@ -20,7 +19,7 @@ from xdsl.ir import Operation
 from ...dialects.core.dense import Dense, check_length
 from ...dialects.core.errors import Error, describe_location
 from ...dialects.core.types import Array
-from ...lowering.upstream.read_tensors import kept_axes
+from ...lowering.upstream.read_tensors import kept_axes, mixed
 from .values import Function, Semantics, storage_dtype
 
 _FREED = 0xA5
@@ -113,10 +112,6 @@ def _cast(op: Operation) -> Function:
     return checked
 
 
-def _mixed(static: DenseArrayBase[Any], given: Iterator[int]) -> list[int]:
-    return [next(given) if n == DYNAMIC_INDEX else int(n) for n in static.get_values()]
-
-
 def _reshaped(op: Operation, array: Array, shape: Sequence[int]) -> Array:
     """A view, since a write to it must reach `array`."""
     if min(shape, default=0) >= 0 and math.prod(shape) == array.size:
@@ -132,12 +127,12 @@ def _collapse(op: memref.CollapseShapeOp, array: Array) -> Array:
 
 
 def _expand(op: memref.ExpandShapeOp, array: Array, *sizes: int) -> Array:
-    return _reshaped(op, array, _mixed(op.static_output_shape, iter(sizes)))
+    return _reshaped(op, array, mixed(op.static_output_shape, iter(sizes)))
 
 
 def _window(op: memref.SubviewOp | memref.ReinterpretCastOp, values: Sequence[int]):
     given = iter(values)
-    return [_mixed(each, given) for each in (op.static_offsets, op.static_sizes, op.static_strides)]
+    return [mixed(each, given) for each in (op.static_offsets, op.static_sizes, op.static_strides)]
 
 
 def _subview(op: memref.SubviewOp, array: Array, *values: int) -> Array:
