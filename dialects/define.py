@@ -119,13 +119,6 @@ class _DefinedOp:
         return inputs, checked_outputs(self.apply(inputs, attrs), inputs)
 
     def infer(self, types: Sequence[TensorSpec], attrs: Attrs) -> list[TensorSpec]:
-        if any(spec.dtype == "bfloat16" for spec in types):
-            # No formula computes with it. A result has it if it follows whatever stands in for it.
-            narrow, wide = (self.infer(_for_bfloat16(types, f"float{n}"), attrs) for n in (16, 64))
-            return [
-                TensorSpec(a.sizes, "bfloat16") if a != b and a.dtype == "float16" else a
-                for a, b in zip(narrow, wide)
-            ]
         outputs = self.trace(types, attrs)[1]
         specs = [TensorSpec(map(_unnamed, t.spec.sizes), t.dtype) for t in keep_in_bounds(outputs)]
         self.note_pattern(pattern_of(outputs))
@@ -144,7 +137,7 @@ class _DefinedOp:
         return bb.call_te(self.apply, call.args, call.attrs)
 
     def match_axes(self, types: Sequence[TensorSpec], attrs: Attrs) -> Axes:
-        return axes_of(*self.trace(_for_bfloat16(types, "float16"), attrs))
+        return axes_of(*self.trace(types, attrs))
 
 
 def _named(size: SizeLike) -> SizeLike:
@@ -158,7 +151,3 @@ def _named(size: SizeLike) -> SizeLike:
 def _unnamed(size: SizeLike) -> SizeLike:
     keys = (each.key for each in symbols_of([size]) if isinstance(each.key, Origin))
     return substitute(size, {key: key.value for key in keys if isinstance(key.value, Size)})
-
-
-def _for_bfloat16(types: Sequence[TensorSpec], dtype: str) -> list[TensorSpec]:
-    return [TensorSpec(spec.sizes, dtype) if spec.dtype == "bfloat16" else spec for spec in types]

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (gives NumPy the bfloat16 of the weights)
 import numpy as np
 
 import xdsl_relax as rx

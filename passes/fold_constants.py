@@ -1,7 +1,6 @@
 """`relax-fold-constants`: computes the ops whose operands are all constants."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -32,6 +31,8 @@ from ..dialects.rules.evaluate import evaluate, evaluate_call
 from ..dialects.rules.expand import NoLegalizerError
 from ..dialects.rules.externs import is_offloaded
 from ..dialects.rules.inference import attrs_of, infer, specs_of
+from ..dialects.rules.registry import OpPattern
+from .weights import is_widened_weight, view_on_narrow_side, widens_weight
 
 _LAYOUT_CHANGES = (
     "relax.layout_transform",
@@ -41,6 +42,8 @@ _LAYOUT_CHANGES = (
 )
 _SMALL_BYTES = 12 << 20
 _WIDEST_CAST = 8
+_CHEAP = OpPattern.ELEMWISE, OpPattern.BROADCAST, OpPattern.INJECTIVE
+_LONGEST_CHAIN = 12
 
 
 class FoldConstantOp(RewritePattern):
@@ -48,17 +51,24 @@ class FoldConstantOp(RewritePattern):
 
     An op that would make a huge constant out of small ones, such as a large `zeros`, stays: it is
     cheaper to run than to store. A layout change always folds, since planning counts it as free.
+    What widens a weight stays too, with the elementwise ops and views that follow it.
     """
+
+    def __init__(self) -> None:
+        self._widened: dict[SSAValue, tuple[TensorSpec, int]] = {}
+        """For each value that is left to run, the weight that it widens, and in how many ops."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not is_foldable(op) or is_offloaded(op):
             return
         sources = [_before_casts(operand) for operand in op.operands]
-        operands = [dense for each in sources if (dense := constant_value(each)) is not None]
-        if len(operands) < len(sources):
+        if not all(each in self._widened or constant_value(each) is not None for each in sources):
             return
         with located(op):
-            values = _compute(op, operands)
+            if self._stays(op):
+                self._move_view(op, rewriter)
+                return
+            values = _compute(op)
         if values is None:
             return
         producers = list(op.operands)
@@ -66,6 +76,37 @@ class FoldConstantOp(RewritePattern):
         rewriter.replace(op, [], results)
         for value in producers:
             _erase_if_dead(value, rewriter)
+
+    def _stays(self, op: Operation) -> bool:
+        """Whether an op widens a weight, or is a cheap step from that to the weight's reader."""
+        known = [self._widened[each] for each in op.operands if each in self._widened]
+        if known:
+            weight, length = known[0][0], max(length for _, length in known) + 1
+            is_cheap = registry.lookup(op.name, registry.PATTERN) in _CHEAP
+            stays = (
+                is_cheap
+                and length <= _LONGEST_CHAIN
+                and all(
+                    is_widened_weight(TensorSpec(each.shape, weight.dtype), each.dtype)
+                    for each in specs_of(op.results)
+                )
+            )
+        else:
+            stays = widens_weight(op)
+            weight, length = specs_of(op.operands[:1] or op.results)[0], 1
+        if stays:
+            self._widened.update(dict.fromkeys(op.results, (weight, length)))
+        return stays
+
+    def _move_view(self, op: Operation, rewriter: PatternRewriter) -> None:
+        made = view_on_narrow_side(op)
+        if made and made[-1].result_types == op.result_types:
+            source = op.operands[0]
+            made[-1].attributes.update(op.attributes)
+            rewriter.replace(op, made)
+            _erase_if_dead(source, rewriter)
+            computed = (each.results[0] for each in made if not isinstance(each, ConstantOp))
+            self._widened.update(dict.fromkeys(computed, self._widened[source]))
 
 
 @dataclass(frozen=True)
@@ -98,7 +139,19 @@ def _before_casts(value: SSAValue) -> SSAValue:
     return value
 
 
-def _compute(op: Operation, operands: Sequence[Dense]) -> list[Dense] | None:
+def _value(value: SSAValue) -> Dense | None:
+    """The elements of a constant, or of a widened weight."""
+    if (dense := constant_value(value := _before_casts(value))) is not None:
+        return dense
+    assert isinstance(value, OpResult)
+    results = _compute(value.op)
+    return results[value.index] if results else None
+
+
+def _compute(op: Operation) -> list[Dense] | None:
+    operands = [dense for each in op.operands if (dense := _value(each)) is not None]
+    if len(operands) < len(op.operands):
+        return None
     inputs = [TensorSpec.from_type(each.type) for each in operands]
     outputs = infer(op.name, inputs, attrs_of(op))
     if not all(map(TensorSpec.agrees_with, outputs, specs_of(op.results))):

@@ -17,6 +17,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import xdsl_relax as rx
+from xdsl_relax.dialects.core.dtypes import computable
 from xdsl_relax.frontend import onnx_backend
 
 MANUAL = Path(__file__).parent.parent / "docs" / "onnx.md"
@@ -46,8 +47,12 @@ def passes(case, backend):
         except rx.Error:
             return False
         for actual, expected in zip(results, outputs, strict=True):
+            expected = np.asarray(_plain(expected))
+            assert actual.dtype == expected.dtype
+            # ONNX's own runner allows bfloat16 two units in the last place.
+            rtol = max(case.rtol, 2**-6) if actual.dtype.name == "bfloat16" else case.rtol
             np.testing.assert_allclose(
-                actual, np.asarray(_plain(expected)), case.rtol, case.atol, strict=True
+                computable(actual), computable(expected), rtol, case.atol, strict=True
             )
     return True
 

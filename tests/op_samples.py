@@ -7,9 +7,11 @@ import operator
 import zlib
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from xdsl_relax import ops
+from xdsl_relax.dialects.core.dtypes import is_float
 
 FLOATS = ["float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -71,15 +73,19 @@ class Draw:
         dtype = np.dtype(dtype or self.dtype)
         if dtype.kind == "b":
             return np.asarray(self.rng.random(shape) < 0.5)
-        if dtype.kind == "f":
+        if is_float(dtype.name):
             plain = self.rng.integers(-12, 13, shape) / 4
             corners = [np.nan, np.inf, -np.inf, -0.0, 300.0, -300.0, 1e-3]
         else:
-            limits = np.iinfo(dtype)
+            limits = ml_dtypes.iinfo(dtype)
             plain = self.rng.integers(max(limits.min, -4), 9, shape)
             corners = [limits.min, limits.max, limits.max // 2 + 1, limits.bits, 0]
-        rare = self.rng.choice(np.array(corners, dtype), shape)
-        return np.where(self.rng.random(shape) < 0.2 * extremes, rare, np.array(plain, dtype))
+        rare = self.rng.choice(
+            np.array(corners, None if dtype.isbuiltin == 2 else dtype).astype(dtype), shape
+        )
+        return np.where(
+            self.rng.random(shape) < 0.2 * extremes, rare, np.array(plain).astype(dtype)
+        )
 
     def indices(self, shape):
         return self.tensor(shape, self.pick(*INTEGERS))

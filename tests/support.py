@@ -14,6 +14,7 @@ from xdsl.passes import PassPipeline
 from xdsl.printer import Printer
 
 import xdsl_relax as rx
+from xdsl_relax.dialects.core.dtypes import DTYPES, computable, is_float, is_narrow
 from xdsl_relax.frontend.mlir_text import installed_plug_ins
 from xdsl_relax.frontend.mlir_text import new_context as context
 
@@ -51,13 +52,16 @@ def to_array(tensor):
 
 
 def assert_same(actual, expected):
-    """Shapes, dtypes and integers exactly; floats to 1e-4, or 1e-2 in float16."""
+    """Shapes, dtypes and integers exactly; floats to 1e-4, or to a few steps of a smaller type."""
     actual, expected = (
         each if isinstance(each, list | tuple) else [each] for each in (actual, expected)
     )
     for a, e in zip(actual, expected, strict=True):
         assert (a.shape, a.dtype) == (e.shape, e.dtype)
-        if e.dtype.kind == "f":
+        if is_narrow(e.dtype.name):
+            step = float(DTYPES[e.dtype.name].float_info.eps) if is_float(e.dtype.name) else 0
+            np.testing.assert_allclose(computable(a), computable(e), rtol=step, atol=step / 16)
+        elif e.dtype.kind == "f":
             tolerance = 1e-2 if e.dtype == np.float16 else 1e-4
             np.testing.assert_allclose(a, e, rtol=tolerance, atol=tolerance)
         else:

@@ -105,7 +105,7 @@ def test_a_wrong_call_is_explained(args, named, message):
     [
         (SUBTRACT, {"backend": "gpu"}, "backend must be one of native, numpy, interpreter"),
         (SUBTRACT, {"threads": 0}, "threads must be a positive integer, but is 0"),
-        (SUBTRACT.replace("f32", "bf16"), {}, "input `a`: bfloat16 cannot be computed with"),
+        (SUBTRACT.replace("f32", "tf32"), {}, "input `a`: tf32 cannot be computed with"),
         ("func.func @f() {return} func.func @g() {return}", {}, "but has @f, @g"),
         (
             "func.func @f(%a: tensor<*xf32>) {return}",
@@ -130,8 +130,8 @@ def test_other_sources_are_refused(tmp_path):
 
 @on_all_backends
 def test_a_dtype_that_cannot_run_is_refused_inside_too(backend):
-    module = rx.trace(lambda x: x.astype("bfloat16").astype("float32"), X)
-    with refused("relax.astype: bfloat16 cannot be computed with"):
+    module = rx.trace(lambda x: x.astype("tf32").astype("float32"), X)
+    with refused("relax.astype: tf32 cannot be computed with"):
         rx.compile(module, backend=backend)
 
 

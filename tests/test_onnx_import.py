@@ -154,7 +154,7 @@ def test_odd_names_stay_text(name):
 
 def test_all_problems_are_listed_at_once():
     model = parse_model(
-        """(float[1, 1, 4] x, int64[1] s, bfloat16[1] b) => (y, z, t) {
+        """(float[1, 1, 4] x, int64[1] s, complex64[1] b) => (y, z, t) {
             [first] p = Det(x)
             [second] u = my.Secret(p)
             [third] v = Relu<slope = 2>(x)
@@ -167,7 +167,7 @@ def test_all_problems_are_listed_at_once():
     )
     assert refusal(model).split("\n  ") == [
         "the model has 6 problems:",
-        "input 'b': the element type BFLOAT16 is not supported",
+        "input 'b': the element type COMPLEX64 is not supported",
         "Det node 'first' (the first of 2): this op is not supported",
         "my.Secret node 'second': this op is not supported",
         "Relu node 'third': has no attribute 'slope' in this opset",

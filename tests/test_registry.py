@@ -544,7 +544,7 @@ def test_a_defined_op_may_take_any_number_of_operands_and_give_one_back(backend)
     assert_same(run(lambda x: total(x, X, x), X, backend=backend), (X * 3, X))
 
 
-def test_a_defined_op_and_numbers_on_bf16_verify_and_change_layout_but_do_not_run():
+def test_a_defined_op_and_numbers_on_bf16_keep_their_dtype_and_change_layout():
     op = rx.define_op("my.op")(
         lambda x: te.compute(x.shape, lambda *i: (x[i] / 2, x[i] > 0, x[i].astype("float16")))
     )
@@ -557,8 +557,6 @@ def test_a_defined_op_and_numbers_on_bf16_verify_and_change_layout_but_do_not_ru
     module = rx.trace(network, *(rx.TensorSpec(each.shape, "bfloat16") for each in (X, W)))
     apply(module, "relax-convert-layout{layout=NHWC}")
     assert find(module, "my.op").results[0].type.get_shape() == (1, 3, 5, 4)
-    with pytest.raises(rx.Error, match="bfloat16 cannot be computed with"):
-        rx.compile(module)
 
 
 def test_call_te_takes_an_array_by_keyword_too():

@@ -24,9 +24,10 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 
+from .dtypes import DTYPES, computable, is_narrow
 from .errors import Error
 from .masks import unmasked_array
-from .types import Array, TensorSpec, check_runnable, dtype_name, is_runnable
+from .types import Array, TensorSpec, check_runnable, dtype_name, is_runnable, kind
 
 Dense = DenseIntOrFPElementsAttr[Any]
 
@@ -37,20 +38,24 @@ _LITERAL = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d[\d.]*(?:[eE][-+]?\d+)?)")
 def to_dense(array: Array) -> Dense:
     array = unmasked_array(array, "a constant")
     spec = TensorSpec(array.shape, array.dtype)
-    # xDSL stores true as -1.
-    stored = (
-        -array.astype(np.int8) if spec.dtype == "bool" else array.astype(spec.dtype, copy=False)
-    )
+    stored = array.astype(spec.dtype, copy=False)
+    if spec.dtype == "bool":  # xDSL stores true as -1
+        stored = -array.astype(np.int8)
+    elif kind(spec.dtype) == "i":  # and extends the sign of a narrow integer
+        stored = computable(stored)
     type = cast(TensorType[Any], spec.to_type())
     return make_exact(DenseIntOrFPElementsAttr(type, BytesAttr(stored.tobytes())))
 
 
 def to_array(dense: Dense) -> Array:
-    """The elements as a read-only array. Only bools are copied."""
+    """The elements as a read-only array. Only bools and narrow signed integers are copied."""
     dtype, shape = check_runnable(dense.get_element_type()), dense.get_shape()
     check_length(dense)
     if dtype == "bool":
         return np.frombuffer(dense.data.data, np.uint8).reshape(shape).astype(bool)
+    if is_narrow(dtype) and kind(dtype) == "i":
+        bits = np.frombuffer(dense.data.data, np.uint8) & (1 << DTYPES[dtype].bits) - 1
+        return bits.view(dtype).reshape(shape)
     return np.frombuffer(dense.data.data, dtype).reshape(shape)
 
 
@@ -111,7 +116,7 @@ def _print_elements(dense: Dense, printer: Printer) -> None:
         values = (
             np.frombuffer(shown, "uint8" if dtype == "bool" else dtype) if data else np.empty(0)
         )
-        nested = values.reshape(() if count == 1 else dense.get_shape())
+        nested = computable(values).reshape(() if count == 1 else dense.get_shape())
         printer.print_string(f"dense<{_literal(nested, dtype) if data else ''}>")
     elif not isinstance(type, AnyFloat) and count <= _LONGEST_LIST:
         dense.print_without_type(printer)
@@ -120,7 +125,7 @@ def _print_elements(dense: Dense, printer: Printer) -> None:
 
 
 def _has_literals(data: bytes, dtype: str) -> bool:
-    return is_runnable(dtype) and bool(np.isfinite(np.frombuffer(data, dtype)).all())
+    return is_runnable(dtype) and bool(np.isfinite(computable(np.frombuffer(data, dtype))).all())
 
 
 def _literal(values: Any, dtype: str) -> str:
@@ -128,7 +133,7 @@ def _literal(values: Any, dtype: str) -> str:
         return f"[{', '.join(_literal(each, dtype) for each in values)}]"
     if dtype == "bool":
         return "true" if values else "false"
-    return float_literal(values[()]) if dtype.startswith("float") else str(values)
+    return float_literal(values[()]) if kind(dtype) == "f" else str(values)
 
 
 def float_literal(value: np.floating[Any]) -> str:

@@ -12,13 +12,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.context import Context
-from xdsl.dialects import builtin
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, Signedness, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
 
+from .dtypes import DTYPES
 from .errors import Error
 from .limits import MAX_RANK
 from .sizes import (
@@ -41,28 +41,19 @@ Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 Sizes = tuple[SizeLike, ...]
 
-_RUNNABLE: dict[str, Attribute] = {
-    "bool": builtin.i1,
-    **{f"int{bits}": IntegerType(bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": IntegerType(bits, Signedness.UNSIGNED) for bits in (8, 16, 32, 64)},
-    "float16": builtin.f16,
-    "float32": builtin.f32,
-    "float64": builtin.f64,
-}
-_TYPES = _RUNNABLE | {"bfloat16": builtin.bf16}
-_NAMES = {type: name for name, type in _TYPES.items()}
+_NAMES = {each.type: name for name, each in DTYPES.items()}
 
 
 def dtype_name(dtype: Any) -> str:
     """The NumPy name of a dtype or element type, or its MLIR spelling if NumPy has none."""
     if isinstance(dtype, Attribute):
         return _NAMES.get(dtype) or str(dtype)
-    if isinstance(dtype, str) and dtype in _TYPES:
+    if isinstance(dtype, str) and dtype in DTYPES:
         return dtype
     if isinstance(dtype, str) and (type := _parse_type(dtype)) is not None:
         return dtype_name(type)
     try:
-        if dtype is not None and (name := np.dtype(dtype).name) in _TYPES:
+        if dtype is not None and (name := np.dtype(dtype).name) in DTYPES:
             return name
     except (TypeError, ValueError, SyntaxError):
         pass
@@ -79,21 +70,19 @@ def _parse_type(text: str) -> Attribute | None:
 
 def element_type(dtype: Any) -> Attribute:
     name = dtype_name(dtype)
-    type = _TYPES.get(name) or _parse_type(name)
+    type = DTYPES[name].type if name in DTYPES else _parse_type(name)
     assert type is not None
     return type
 
 
 def is_runnable(dtype: str) -> bool:
-    return dtype in _RUNNABLE
+    return dtype in DTYPES
 
 
 def check_runnable(dtype: Any) -> str:
     """The name of a dtype that programs can compute with."""
-    if (name := dtype_name(dtype)) not in _RUNNABLE:
-        raise Error(
-            f"{name} cannot be computed with: only bool, 8- to 64-bit integers and float16/32/64"
-        )
+    if (name := dtype_name(dtype)) not in DTYPES:
+        raise Error(f"{name} cannot be computed with: only {', '.join(DTYPES)}")
     return name
 
 

@@ -12,6 +12,7 @@ from xdsl.irdl import VariadicDef, irdl_op_definition, result_def
 from xdsl.utils.exceptions import VerifyException
 
 from .. import te
+from ..core.dtypes import computable
 from ..core.errors import VerifyError, brief, describe_location
 from ..core.types import Array, TensorSpec
 from ..layout.axes import Axes
@@ -39,6 +40,8 @@ class RelaxOp(RegisteredOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.INJECTIVE
     IS_STATEFUL: ClassVar[bool] = False
+    READS_NARROW: ClassVar[bool] = False
+    """Whether `reference` takes narrow arrays as they are, and not in their wide dtypes."""
     SHAPE_IN_RESULT: ClassVar[bool] = False
     """`attrs.shape` is read from the result type. Each `?` in it has a trailing `index` operand."""
     SIZE_ATTRS: ClassVar[tuple[str, ...]] = ()
@@ -97,13 +100,17 @@ def relax_op(cls: type[_Op]) -> type[_Op]:
         registry.PATTERN: cls.PATTERN,
         registry.STATEFUL: cls.IS_STATEFUL,
         registry.LEGALIZER: cls.legalize,
-        registry.REFERENCE: cls.reference,
+        registry.REFERENCE: cls.reference if cls.READS_NARROW else partial(_on_wide, cls),
         registry.AXES: cls.match_axes,
         registry.LAYOUT_RULE: DerivedRule(cls.name),
     }
     for key, value in rules.items():
         entry.set_attr(key, value, registry.BUILT_IN_LEVEL)
     return cls
+
+
+def _on_wide(cls: type[RelaxOp], arrays: Arrays, attrs: Attrs) -> Any:
+    return cls.reference(list(map(computable, arrays)), attrs)
 
 
 def _reword_irdl_errors(cls: type[RelaxOp]) -> None:

@@ -40,7 +40,7 @@ class ElementwiseOp(SingleResultOp):
     """An op whose operands broadcast, and whose formula is one of scalars.
 
     A subclass gives that function twice: as `element`, on `te` scalars, and as `numpy`, on arrays.
-    Both take the operands, with float16 widened to float32, and then the properties by name.
+    Both take the operands, in their wide dtypes, and then the properties by name.
     """
 
     PATTERN: ClassVar[OpPattern] = OpPattern.BROADCAST

@@ -54,6 +54,7 @@ class FillOp(SingleResultOp):
 
     PATTERN: ClassVar[OpPattern] = OpPattern.ELEMWISE
     VALUE: ClassVar[int | None] = None
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:

@@ -5,6 +5,7 @@ A negative index counts from the end, and one that is still out of range reads t
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -108,6 +109,8 @@ class TakeOp(SingleResultOp):
     indices = operand_def(TensorType)
     axis = int_prop(None)
     mode = str_prop("fast")
+
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:

@@ -49,6 +49,8 @@ class MovingOp(SingleResultOp):
     x = operand_def(TensorType)
     traits = traits_def(_Composes())
 
+    READS_NARROW: ClassVar[bool] = True
+
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> Axes | str:
         return "it is a layout change itself, which the plan absorbs"

@@ -1,23 +1,21 @@
-"""How ops treat dtypes: float16 is computed as float32, and conversions are defined everywhere."""
+"""How ops treat dtypes: each is computed in its wide one, and conversions are always defined."""
 
 import numpy as np
 
 from .. import te
+from ..core.dtypes import computable, integer_range, is_narrow, wide_dtype
 from ..core.errors import Error
 from ..core.types import Array, check_kind, kind, same_dtype
 from ..te.expr import as_expr
+from ..te.expr import widen as widen
 from .base import Types
 
 _LONGEST_FLOAT32_SUM = 4096
 """Past this many terms, rounding errors could add up to 1e-4, so the sum is kept in float64."""
 
 
-def widen(value: te.Expr) -> te.Expr:
-    return te.cast(value, "float32") if value.dtype == "float16" else value
-
-
 def widen_array(array: Array) -> Array:
-    return array.astype("float32") if array.dtype == "float16" else array
+    return array.astype(wide_dtype(array.dtype.name), copy=False)
 
 
 def summand(value: te.Expr, terms: te.Extent) -> te.Expr:
@@ -46,17 +44,20 @@ def product_dtype(types: Types, out_dtype: str | None, kinds: str = "biuf") -> s
 def accumulator_dtype(operands: list[str], out_dtype: str | None) -> str:
     """The dtype that the factors of a sum of products are cast to."""
     result = out_dtype or operands[0]
-    return working_dtype(result, *operands) if kind(result) == "f" else result
+    return working_dtype(result, *operands) if kind(result) == "f" else wide_dtype(result)
 
 
 def convert_array(array: Array, dtype: str) -> Array:
     """NumPy's `astype`, where a float that no integer holds gives the nearest, and NaN gives 0."""
-    if array.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
-        return array.astype(dtype)
-    limits, values = np.iinfo(dtype), np.nan_to_num(array.astype("float64"))
-    is_too_high = values >= float(limits.max)
-    converted = np.where(is_too_high, 0, np.maximum(values, float(limits.min))).astype(dtype)
-    return np.where(is_too_high, np.array(limits.max, dtype), converted)
+    array = computable(array)
+    if is_narrow(dtype) and kind(dtype) == "f" and array.dtype != "float64":
+        array = array.astype("float32", copy=False)
+    if array.dtype.kind != "f" or kind(dtype) not in "iu":
+        return array.astype(dtype, copy=False)
+    (low, high), values = integer_range(dtype), np.nan_to_num(array.astype("float64"))
+    is_too_high, wide = values >= float(high), wide_dtype(dtype)
+    converted = np.where(is_too_high, 0, np.maximum(values, float(low))).astype(wide)
+    return np.where(is_too_high, np.array(high, wide), converted).astype(dtype, copy=False)
 
 
 def round_array(array: Array, dtype: str) -> Array:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import operand_def
 
 from .. import te
+from ..core.dtypes import DTYPES
 from ..core.errors import Error
 from ..core.sizes import equal, require
 from ..core.types import Array, TensorSpec, check_kind, normalize_axis
@@ -22,8 +23,10 @@ from .numerics import round_array, working_dtype
 
 __all__ = ["DequantizeOp", "QuantizeOp", "dequantize", "quantize"]
 
-_SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
-"""The integer dtypes whose sums and differences are exact in float32."""
+
+def _exact_dtype(wide: str, *integers: str) -> str:
+    """A float in which sums and differences of these integers are exact, if there is one."""
+    return wide if all(DTYPES[each].bits <= 16 for each in integers) else "float64"
 
 
 class QuantizationOp(SingleResultOp):
@@ -111,7 +114,7 @@ class QuantizeOp(QuantizationOp):
     def scalar(cls, x: te.Expr, scale: te.Expr, zero_point: te.Expr, dtype: str) -> te.Expr:
         wide = working_dtype(x.dtype, scale.dtype)
         steps = te.round(x.astype(wide) / scale.astype(wide))
-        exact = wide if {dtype, zero_point.dtype} <= {*_SMALL_INTEGERS} else "float64"
+        exact = _exact_dtype(wide, dtype, zero_point.dtype)
         return (steps.astype(exact) + zero_point.astype(exact)).astype(dtype)
 
     @classmethod
@@ -137,7 +140,7 @@ class DequantizeOp(QuantizationOp):
     @classmethod
     def scalar(cls, x: te.Expr, scale: te.Expr, zero_point: te.Expr, dtype: str) -> te.Expr:
         wide = working_dtype(dtype, scale.dtype)
-        exact = wide if {x.dtype, zero_point.dtype} <= {*_SMALL_INTEGERS} else "float64"
+        exact = _exact_dtype(wide, x.dtype, zero_point.dtype)
         steps = x.astype(exact) - zero_point.astype(exact)
         return (steps.astype(wide) * scale.astype(wide)).astype(dtype)
 

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.irdl import operand_def, var_operand_def
 
 from .. import te
+from ..core.dtypes import DTYPES
 from ..core.errors import Error
 from ..core.sizes import SizeLike, equal, require
 from ..core.types import Array, TensorSpec, check_kind
@@ -114,7 +115,10 @@ class RandomUniformOp(SingleResultOp):
                 bits = (bits ^ (bits >> shift)) * te.const(factor, "uint64")
             return bits
 
-        seed, digits = te.const(attrs.seed % 2**64, "uint64"), np.finfo(attrs.dtype).nmant + 1
+        seed, digits = (
+            te.const(attrs.seed % 2**64, "uint64"),
+            DTYPES[attrs.dtype].float_info.nmant + 1,
+        )
         state = te.compute((), lambda: number(seed, tensors[0]()), "random state")
 
         def element(*i: te.Expr) -> te.Expr:
@@ -138,7 +142,7 @@ class RandomUniformOp(SingleResultOp):
         steps = np.full(math.prod(attrs.shape), _INCREMENT, np.uint64).cumsum()
         bits, digits = (
             mixed(mixed(np.array([start], np.uint64)) + steps),
-            np.finfo(attrs.dtype).nmant + 1,
+            DTYPES[attrs.dtype].float_info.nmant + 1,
         )
         return np.ldexp((bits >> np.uint64(64 - digits)).astype(float), -digits).reshape(
             attrs.shape

@@ -55,6 +55,7 @@ class ReshapeOp(SingleResultOp):
     sizes = var_operand_def(IndexType)
 
     SHAPE_IN_RESULT: ClassVar[bool] = True
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
@@ -118,6 +119,8 @@ class FlattenOp(SingleResultOp):
     name = "relax.flatten"
     x = operand_def(TensorType)
 
+    READS_NARROW: ClassVar[bool] = True
+
     @classmethod
     def infer(cls, types: Types, attrs: Attrs) -> TensorSpec:
         return TensorSpec([types[0].count], types[0].dtype)
@@ -150,6 +153,8 @@ class ExpandDimsOp(SingleResultOp):
     name = "relax.expand_dims"
     x = operand_def(TensorType)
     axis = ints_prop()
+
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def _added(cls, rank: int, attrs: Attrs) -> list[int]:
@@ -206,6 +211,8 @@ class SqueezeOp(SingleResultOp):
     name = "relax.squeeze"
     x = operand_def(TensorType)
     axis = ints_prop(None)
+
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def _dropped(cls, x: TensorSpec, attrs: Attrs) -> Sequence[int]:

@@ -117,6 +117,7 @@ class StridedSliceOp(SingleResultOp):
     assume_inbound = bool_prop(False)
 
     SIZE_ATTRS: ClassVar[tuple[str, ...]] = ("begin", "end", "strides")
+    READS_NARROW: ClassVar[bool] = True
 
     @classmethod
     def _pieces(cls, rank: int, attrs: Attrs) -> dict[int, slice]:

@@ -15,7 +15,7 @@ from ..rules.properties import dtype_prop, number_prop
 from .base import Arrays, Types, relax_op
 from .broadcasting import UnaryOp
 from .families import builder
-from .numerics import convert_array
+from .numerics import convert_array, widen
 
 __all__ = [
     "AbsOp",
@@ -211,7 +211,7 @@ class ClipOp(UnaryOp):
 
     @classmethod
     def scalar(cls, values: Sequence[te.Expr], attrs: Attrs) -> te.Expr:
-        (x,) = values
+        x = widen(values[0])
         low, high = (te.const(_nearest(attrs[name], x.dtype), x.dtype) for name in ("min", "max"))
         return te.minimum(te.maximum(x, low), high)
 

@@ -28,6 +28,7 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineMap
 
 from ..core.dense import Dense, to_array, to_dense
+from ..core.dtypes import computable
 from ..core.errors import Error
 from ..core.masks import refuse_masked
 from ..core.types import Array, dtype_name, element_type, kind
@@ -139,7 +140,7 @@ def compact(attribute: Attribute) -> Attribute:
 def typed_number(value: Any, dtype: str) -> Attribute:
     """A number as an attribute of an element type, as in `-1.0 : f32`."""
     refuse_masked(value, "a number")
-    if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+    if np.ndim(value) or computable(np.asarray(value)).dtype.kind not in "biuf":
         raise Error(f"expected a number, but got {value!r:.80}")
     type, number = element_type(dtype), np.asarray(value).item()
     if isinstance(type, AnyFloat):

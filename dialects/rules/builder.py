@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..core.affine import Affine, Symbol
 from ..core.constant import ConstantOp
+from ..core.dtypes import computable
 from ..core.errors import Error
 from ..core.masks import refuse_masked, unmasked_array
 from ..core.polynomials import compute
@@ -251,8 +252,6 @@ def as_value(operand: Operand, dtype: str | None = None) -> Value:
     if isinstance(operand, Size):
         value = tensor_of_sizes([operand], ())
         return value if dtype in (None, value.dtype) else value.astype(dtype)
-    if dtype == "bfloat16" and not isinstance(operand, np.ndarray):  # which NumPy lacks
-        return emit("relax.astype", [as_value(operand, "float32")], dtype=dtype)
     array = operand if isinstance(operand, np.ndarray) else _literal(operand, dtype)
     return Value(current_site().insert(ConstantOp.of(array)).results[0])
 
@@ -288,15 +287,16 @@ def _literal(operand: Any, dtype: str | None) -> Array:
     except (ValueError, Error):
         array = np.array(None)
     array = unmasked_array(array, "a constant")
-    if array.dtype.kind not in _DEFAULT_DTYPES:
+    if computable(array).dtype.kind not in _DEFAULT_DTYPES:
         raise Error(f"an operand must be one tensor or number, but got {operand!r:.80}")
     if dtype is None and isinstance(operand, np.generic):
         return array
+    array = computable(array)
     target = check_runnable(dtype or _DEFAULT_DTYPES[array.dtype.kind])
     if kind(target) != "f":
         for number in np.unique(array):
             typed_number(number, target)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return array.astype(target)
 
 

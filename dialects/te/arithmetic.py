@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.dtypes import DTYPES, integer_range, is_float, is_narrow, wide_dtype
 from ..core.errors import Error
 from ..core.sizes import Size
 from ..core.types import check_runnable
-from .expr import OPERATORS, Const, Expr, Scalar, Var, as_expr, call, const, fold_results
-from .primitives import integer_range, is_float
+from .expr import OPERATORS, Const, Expr, Scalar, Var, as_expr, call, const, fold_results, widen
 
 
 def cast(value: Scalar, dtype: Any) -> Expr:
@@ -24,6 +24,10 @@ def cast(value: Scalar, dtype: Any) -> Expr:
     x = const(value, "float64") if isinstance(value, float) else as_expr(value)
     if x.dtype == target:
         return x
+    if is_narrow(x.dtype) and (is_float(x.dtype) or is_narrow(target)):
+        return cast(widen(x), target)
+    if is_narrow(target) and is_float(target) and x.dtype != "float64":
+        x = cast(x, "float32")
     if target == "bool":
         return not_equal(x, const(0, x.dtype))
     if is_float(target) or not is_float(x.dtype):
@@ -45,14 +49,19 @@ def unify(a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
     if is_float(x.dtype) != is_float(y.dtype):
         dtype = x.dtype if is_float(x.dtype) else y.dtype
     else:
-        dtype = np.promote_types(x.dtype, y.dtype).name
+        dtype = np.promote_types(
+            *(wide_dtype(e) if is_narrow(e) else e for e in (x.dtype, y.dtype))
+        ).name
     return cast(x, dtype), cast(y, dtype)
 
 
 def _beside(value: Scalar, other: Scalar) -> Expr:
     if isinstance(other, Expr) and isinstance(value, int | float | np.number):
         if is_float(other.dtype):
-            return const(value, other.dtype)
+            # A narrow float may lack infinities, and would turn a large number into NaN.
+            least, most = DTYPES[other.dtype].extremes
+            is_outside = is_narrow(other.dtype) and not least <= float(value) <= most
+            return const(value, "float32" if is_outside else other.dtype)
         low, high = integer_range(other.dtype)
         if isinstance(value, int | np.integer) and low <= int(value) <= high:
             return const(int(value), other.dtype)
@@ -123,8 +132,8 @@ def floordiv(a: Scalar, b: Scalar) -> Expr:
     x, y = unify(a, b)
     if not is_float(x.dtype):
         return _integer_division("floordiv", x, y)
-    if x.dtype == "float16":
-        return cast(floordiv(cast(x, "float32"), y), x.dtype)
+    if widen(x) is not x:
+        return cast(floordiv(widen(x), y), x.dtype)
     # Going through the remainder is exact where `floor(x / y)` is not, as in 1.0 // 0.1.
     rest = truncmod(x, y)
     whole = call("round", (x - rest) / y)
@@ -154,6 +163,8 @@ def power(a: Scalar, b: Scalar) -> Expr:
         return call("pow", x, y)
     if x.dtype == "bool":
         return x | ~y
+    if is_narrow(x.dtype):
+        return cast(power(widen(x), widen(y)), x.dtype)
     bit = Var("bit", max(y.high, -y.low).bit_length())
     product, square = Var("product", dtype=x.dtype), Var("square", dtype=x.dtype)
     is_set = call("shr", y, cast(bit, y.dtype)) & 1 != 0
@@ -174,7 +185,7 @@ bitwise_xor = _bitwise("xor", "^")
 def _shift(primitive: str, x: Expr, count: Expr) -> Expr:
     if x.dtype == "bool":
         raise Error("a bool cannot be shifted")
-    width = np.dtype(x.dtype).itemsize * 8
+    width = DTYPES[x.dtype].bits
     within = (count >= 0) & (count < width)
     shifted = call(primitive, x, select(within, count, width - 1))
     keeps_sign = primitive == "shr" and x.dtype.startswith("int")

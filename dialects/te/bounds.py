@@ -15,6 +15,7 @@ from typing import cast
 import numpy as np
 
 from ..core.affine import Affine
+from ..core.dtypes import is_float
 from ..core.errors import Error
 from ..core.polynomials import Applied, is_nonnegative, operands_of
 from ..core.sizes import Size, SizeLike, maximum, minimum, require
@@ -42,7 +43,7 @@ from .expr import (
     loads,
     walk,
 )
-from .primitives import COMPARISONS, is_float
+from .primitives import COMPARISONS
 from .rewrite import Rewriter, substitute
 from .simplify import from_affine, node_of, symbol_of, to_affine
 from .tensor import define, rebuild, redirect, schedule

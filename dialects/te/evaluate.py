@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..core.dtypes import is_float
 from ..core.types import Array
 from . import primitives
 from .expr import Call, Compute, Const, Expr, Fold, FoldResult, Load, Tensor, Update, Var
@@ -86,7 +87,7 @@ class _Scope:
     def _reduce(self, fold: Fold, primitive: str, term: Expr, total: Any) -> Any:
         """Takes many steps at once, along a new first axis."""
         combine, shape = cast(np.ufunc, primitives.PRIMITIVES[primitive]), _shape(fold.axes)
-        wide = "float64" if primitives.is_float(term.dtype) else term.dtype
+        wide = "float64" if is_float(term.dtype) else term.dtype
         count, chunk = math.prod(shape), max(_ELEMENTS_AT_ONCE // max(math.prod(self.shape), 1), 1)
         for start in range(0, count, chunk):
             steps = np.arange(start, min(start + chunk, count))

@@ -20,13 +20,14 @@ import numpy as np
 from xdsl.ir import Operation
 
 from ..core import sizes
+from ..core.dtypes import integer_range, is_float, is_narrow, wide_dtype
 from ..core.errors import Error
 from ..core.limits import MAX_EXPRESSION_DEPTH
 from ..core.masks import refuse_masked
 from ..core.sizes import Size, SizeLike
 from ..core.types import TensorSpec, check_runnable
 from . import primitives
-from .primitives import COMPARISONS, integer_range, is_float
+from .primitives import COMPARISONS
 
 INDEX = "int64"
 _LARGEST_POSITION = 1 << 62
@@ -421,7 +422,7 @@ def const(value: Number, dtype: Any = None) -> Const:
     name = check_runnable(dtype)
     number: Any = value.item() if isinstance(value, np.generic) else value
     if is_float(name):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             number = np.array(number, name).item()
     else:
         low, high = integer_range(name)
@@ -497,6 +498,10 @@ def fold_results(
 def call(primitive: str, *operands: Expr, dtype: str | None = None) -> Expr:
     """A primitive with no guards and no conversions, folded where that is exact."""
     result = dtype or ("bool" if primitive in COMPARISONS else operands[-1].dtype)
+    if is_narrow(operands[-1].dtype) and primitive not in ("cast", "select", "if"):
+        return call("cast", call(primitive, *map(widen, operands)), dtype=result)
+    if primitive == "cast" and result == operands[0].dtype:
+        return operands[0]
     if all(isinstance(each, Const) for each in operands):
         values = [np.array(cast(Const, each).value, each.dtype) for each in operands]
         return const(primitives.apply(primitive, result, *values).item(), result)
@@ -506,6 +511,11 @@ def call(primitive: str, *operands: Expr, dtype: str | None = None) -> Expr:
     node = _interned(key, lambda: Call(primitive, operands, result))
     size = _on_sizes(node) if node.is_open and not node.free else None
     return node if size is None else from_size(size, result)
+
+
+def widen(value: Expr) -> Expr:
+    """The same value, in the dtype that ops compute in."""
+    return call("cast", value, dtype=wide_dtype(value.dtype))
 
 
 _ON_SIZES: dict[str, Callable[..., SizeLike]] = {
@@ -546,9 +556,7 @@ def _shortcut(primitive: str, operands: tuple[Expr, ...], dtype: str) -> Expr | 
         if isinstance(a, Const):
             return operands[1] if a.value else b
         return b if operands[1] is b else None
-    if primitive == "cast":
-        return a if a.dtype == dtype else None
-    if is_float(a.dtype):
+    if primitive == "cast" or is_float(a.dtype):
         return None
     match primitive:
         case "add" | "or" | "xor" if _is(a, 0):

@@ -5,15 +5,20 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from ..core.dtypes import DTYPES, is_float, is_narrow
 from ..core.types import check_runnable
 from .arithmetic import cast, equal, not_equal, unify
-from .expr import Const, Expr, Scalar, as_expr, call, const
-from .primitives import integer_range, is_float
+from .expr import Const, Expr, Scalar, as_expr, call, const, widen
 
 
 def _as_float(value: Scalar) -> Expr:
     x = as_expr(value)
     return x if is_float(x.dtype) else cast(x, "float32")
+
+
+def _with_infinities(value: Scalar) -> Expr:
+    x = _as_float(value)
+    return widen(x) if is_narrow(x.dtype) else x
 
 
 def _function(primitive: str) -> Callable[[Scalar], Expr]:
@@ -75,11 +80,11 @@ def isnan(x: Scalar) -> Expr:
 
 
 def isinf(x: Scalar) -> Expr:
-    return equal(abs(_as_float(x)), math.inf)
+    return equal(abs(_with_infinities(x)), math.inf)
 
 
 def isfinite(x: Scalar) -> Expr:
-    return abs(_as_float(x)) < math.inf
+    return abs(_with_infinities(x)) < math.inf
 
 
 def all(*conditions: Scalar) -> Expr:
@@ -93,12 +98,12 @@ def any(*conditions: Scalar) -> Expr:
 
 
 def min_value(dtype: Any) -> Const:
-    """The lowest value of a dtype; for floats, minus infinity."""
+    """The lowest value of a dtype; minus infinity, if it has that."""
     name = check_runnable(dtype)
-    return const(-math.inf if is_float(name) else integer_range(name)[0], name)
+    return const(DTYPES[name].extremes[0], name)
 
 
 def max_value(dtype: Any) -> Const:
-    """The highest value of a dtype; for floats, infinity."""
+    """The highest value of a dtype; infinity, if it has that."""
     name = check_runnable(dtype)
-    return const(math.inf if is_float(name) else integer_range(name)[1], name)
+    return const(DTYPES[name].extremes[1], name)

@@ -3,6 +3,8 @@
 Every back end implements exactly these. They match `arith` and `math` one to one, so they are
 partial where those are: a divisor is never 0 (nor -1 under the lowest integer), a shift is
 within the width, and a float that is cast fits its integer. The operators of `Expr` add the guards.
+A narrow dtype is only selected and cast, and a narrow float only cast from float32 or float64, and
+to float32.
 """
 
 import ctypes
@@ -106,16 +108,3 @@ def apply(primitive: str, dtype: str, *operands: Any) -> Any:
     """A primitive on NumPy arrays or scalars."""
     with np.errstate(all="ignore"):
         return np.asarray(PRIMITIVES[primitive](*operands)).astype(dtype, copy=False)
-
-
-def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
-
-
-@cache
-def integer_range(dtype: str) -> tuple[int, int]:
-    """The lowest and highest value of an integer or bool dtype."""
-    if dtype == "bool":
-        return 0, 1
-    info = np.iinfo(dtype)
-    return info.min, info.max

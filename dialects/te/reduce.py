@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from ..core.errors import Error
 from .arithmetic import add, cast, if_then_else, maximum, minimum, multiply, select
-from .expr import INDEX, Expr, Fold, Scalar, Var, as_expr, as_extent, const, fold_results
+from .expr import INDEX, Expr, Fold, Scalar, Var, as_expr, as_extent, const, fold_results, widen
 from .functions import max_value, min_value
 from .rewrite import Rewriter
 from .simplify import simplify, to_affine
@@ -89,7 +89,7 @@ def _reduce_one(
 ) -> Expr:
     term = as_expr(value)
     # In float16, a sum of ones stops growing at 2048.
-    wide = cast(term, "float32") if term.dtype == "float16" else term
+    wide = widen(term)
     inits = [identity(wide.dtype)]
     return cast(
         _reduce(lambda a, b: [combine(a[0], b[0])], inits, [wide], axis, where)[0], term.dtype
@@ -127,7 +127,7 @@ def min(expr: Scalar, axis: Any, where: Scalar | None = None) -> Expr:
 def arg_reduce(size: Scalar, term: Callable[[Expr], Expr], largest: bool) -> Expr:
     """The `k` below `size` with the largest, or smallest, `term(k)`. NaN wins, then the first."""
     (k,) = axes_over([size])
-    value = term(k)
+    value = widen(term(k))
     carried = Var("best", dtype=value.dtype), Var("position")
     inits = (min_value if largest else max_value)(value.dtype), const(0, INDEX)
     return fold_results([k], carried, inits, _arg_steps(k, value, carried, largest))[1]

@@ -29,12 +29,21 @@ from ...dialects.core.types import TensorSpec
 from ...dialects.rules.builder import Site, Value, as_value, building, current_site
 from . import schemas as schemas
 from .converters import CONVERTERS
-from .converters.common import cast as cast_to
-from .converters.common import widen
-from .converters.node import Item, LoopPolicy, Node, NotKnown, as_outputs, standard_domain
+from .converters.node import (
+    BUILT_IN,
+    DEFAULTS,
+    Converter,
+    Item,
+    LoopPolicy,
+    Node,
+    NotKnown,
+    as_outputs,
+    standard_domain,
+)
 from .model import read_dtype, read_tensor, read_type, text, weight_names
 from .ordering import in_order
 from .partial import PartialEvaluator
+from .precision import Precision, half_outputs
 from .problems import Problems
 
 
@@ -87,6 +96,7 @@ class Importer:
         self.problems = Problems()
         self._needed: list[SSAValue] = []
         self._model = model
+        self._precision = Precision()
         self._converted = 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
@@ -185,8 +195,27 @@ class Importer:
             return self._call(scope, proto, function, inputs, given)
         if schema is not None:
             schemas.check_types(schema, inputs)
-        defaults = schemas.defaults(schema) if schema else {}
-        opset = scope.opsets.get(standard_domain(proto.domain), 1)
+        # A user's converter gets its inputs as they are.
+        is_ours = converter is None or converter in BUILT_IN
+        halves = half_outputs(schema, inputs, len(proto.output)) if is_ours else None
+        if halves is not None or (is_ours and _casts_to_wide(proto, given)):
+            inputs = self._precision.widened(inputs)
+        outputs = self._apply(scope, proto, converter, schema, inputs, given)
+        return self._precision.rounded(outputs, halves or {})
+
+    def _apply(
+        self,
+        scope: NameScope,
+        proto: NodeProto,
+        converter: Converter | None,
+        schema: OpSchema | None,
+        inputs: Sequence[Item],
+        given: Mapping[str, AttributeProto],
+    ) -> list[Item]:
+        """Converts a node by its converter, or else by its definition."""
+        domain = standard_domain(proto.domain)
+        defaults = schemas.defaults(schema) if schema else DEFAULTS.get((domain, proto.op_type), {})
+        opset = scope.opsets.get(domain, 1)
         if converter is not None:
             wanted = [bool(name) for name in proto.output]
 
@@ -207,15 +236,8 @@ class Importer:
                 raise Error(f"only its first {len(outputs)} outputs are supported")
             return [_as_item(each) for each in outputs]
         assert schema is not None
-        halves = schemas.half_outputs(schema, inputs)
-        if halves:
-            inputs = [widen(each) if isinstance(each, Value) else each for each in inputs]
         function = schemas.definition(schema, opset, proto, given, inputs)
-        results = self._call(scope, proto, function, inputs, {**defaults, **given})
-        return [
-            cast_to(each, "float16") if position in halves and isinstance(each, Value) else each
-            for position, each in enumerate(results)
-        ]
+        return self._call(scope, proto, function, inputs, {**defaults, **given})
 
     def _find(
         self, scope: NameScope, proto: NodeProto
@@ -354,6 +376,11 @@ def _bind_attributes(
         elif each.ref_attr_name in call:
             bound[each.name] = call[each.ref_attr_name]
     return bound
+
+
+def _casts_to_wide(proto: NodeProto, given: Mapping[str, AttributeProto]) -> bool:
+    wide = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+    return _op(proto) == "Cast" and given["to"].i in wide
 
 
 def _check_dtypes(given: Mapping[str, AttributeProto]) -> None:

@@ -20,15 +20,18 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.core import sizes
 from ...dialects.core.constant import ConstantOp
+from ...dialects.core.dtypes import is_float
 from ...dialects.core.limits import MAX_RANK
 from ...dialects.core.sizes import Size, SizeLike
 from ...dialects.core.types import Array
+from ...dialects.ops import DequantizeOp
 from ...dialects.ops.base import RelaxOp
 from ...dialects.rules import registry
 from ...dialects.rules.builder import Value, as_value, current_site, size_from, tensor_of_sizes
 from ...dialects.rules.evaluate import evaluate
 from ...dialects.rules.inference import specs_of
 from ...dialects.rules.origins import origin_of
+from ...passes.weights import widens_weight
 
 _SMALL = 1 << 16
 """Elements up to which a result is computed even if it is larger than its operands."""
@@ -134,9 +137,17 @@ class PartialEvaluator:
     def finish(self, block: Block, results: Sequence[SSAValue]) -> None:
         """Returns `results`, replaces what is known by constants, and drops what is then unused."""
         block.add_op(func.ReturnOp(*results))
-        for op in reversed(list(block.walk())):
+        ops, left = list(block.walk()), set[SSAValue]()
+        for op in ops:  # Weights stay narrow, and quantized ones keep their scales.
+            if (
+                isinstance(op, DequantizeOp)
+                or widens_weight(op)
+                or not left.isdisjoint(op.operands)
+            ):
+                left.update(op.results)
+        for op in reversed(ops):
             for result in () if isinstance(op, ConstantOp) else op.results:
-                array = self.elements(result) if result.first_use else None
+                array = self.elements(result) if result.first_use and result not in left else None
                 if array is not None and array.dtype != object:
                     constant = ConstantOp.of(array)
                     constant.location = op.location
@@ -168,7 +179,7 @@ def _compute(op: Operation, arrays: Sequence[Array]) -> list[Array]:
 def _compute_sizes(op: Operation, arrays: Sequence[Array]) -> list[Any]:
     spec = specs_of(op.results)[0]
     if spec.dtype not in ("bool", "int32", "int64") or any(
-        each.dtype.kind == "f" for each in arrays
+        is_float(each.dtype.name) for each in arrays
     ):
         return []
     if op.name in _ARITHMETIC:

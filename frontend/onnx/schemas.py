@@ -10,7 +10,6 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from ...dialects.core.errors import Error
-from ...dialects.rules.builder import Value
 from .converters.node import Item
 from .model import weight_names
 
@@ -81,29 +80,6 @@ def check_types(schema: OpSchema, inputs: Sequence[Item]) -> None:
 
 def has_definition(schema: OpSchema) -> bool:
     return any(_definition_opsets(schema))
-
-
-def half_outputs(schema: OpSchema, inputs: Sequence[Item]) -> set[int]:
-    """The positions of an op's float16 outputs, if its definition should be run in float32.
-
-    A definition in float16 rounds after every step, and its sums overflow. Runtimes compute the
-    op in float32 and round once. An op with a subgraph keeps the types that the subgraph expects.
-    """
-    has_subgraph = any(each.type == OpSchema.AttrType.GRAPH for each in schema.attributes.values())
-    if has_subgraph:
-        return set()
-    dtypes = {
-        formal.type_str: item.dtype
-        for formal, item in zip(schema.inputs, inputs)
-        if isinstance(item, Value)
-    }
-    # An output whose type no input fixes has the type of the first input.
-    first = next(iter(dtypes.values()), None)
-    return {
-        position
-        for position, each in enumerate(schema.outputs)
-        if dtypes.get(each.type_str, first) == "float16" and "tensor(float16)" in each.types
-    }
 
 
 def _definition_opsets(schema: OpSchema) -> tuple[list[int], list[int]]:

@@ -18,7 +18,7 @@ from ..stages.effects import Effect
 from ..stages.fusion import fuse
 from ..upstream.program import ProgramGraph
 from .planning.buffers import Group, assign_buffers, with_copies
-from .planning.constants import fold_stages
+from .planning.constants import fold_stages, widened_weights
 from .planning.cpu import Cpu
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
@@ -110,7 +110,8 @@ def _winograd(state: Compilation) -> None:
 
 
 def _fuse(state: Compilation) -> None:
-    state.rewrite_stages(lambda roots: fuse(roots, state.graph.barriers))
+    keep, constants = state.graph.barriers, state.graph.constants
+    state.rewrite_stages(lambda roots: fuse(roots, keep, widened_weights(roots, constants)))
 
 
 def _copy_results(state: Compilation) -> None:

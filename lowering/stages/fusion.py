@@ -55,9 +55,14 @@ class _Use:
     is_guarded: bool
 
 
-def fuse(outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset()) -> list[Tensor]:
-    """Computes the same outputs in fewer stages. The tensors in `keep` are still stored."""
-    kernels = choose_kernels(outputs, keep)
+def fuse(
+    outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset(), cheap: Set[Tensor] = frozenset()
+) -> list[Tensor]:
+    """Computes the same outputs in fewer stages.
+
+    The tensors in `keep` are still stored, and those in `cheap` are inlined as views are.
+    """
+    kernels = choose_kernels(outputs, keep, cheap)
     replaced: dict[Tensor, Tensor] = {}
     rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
     for tensor in reversed(kernels):
@@ -65,7 +70,9 @@ def fuse(outputs: Sequence[Tensor], keep: Set[Tensor] = frozenset()) -> list[Ten
     return [replaced.get(output, output) for output in outputs]
 
 
-def choose_kernels(outputs: Sequence[Tensor], keep: Set[Tensor]) -> dict[Tensor, Tensor]:
+def choose_kernels(
+    outputs: Sequence[Tensor], keep: Set[Tensor], cheap: Set[Tensor] = frozenset()
+) -> dict[Tensor, Tensor]:
     """Maps each tensor that stays stored to its fused stage, consumers first."""
     stages = [tensor for tensor in schedule(outputs) if tensor.stage]
     stored, epilogues = {*outputs, *keep}, _epilogues(stages)
@@ -74,7 +81,9 @@ def choose_kernels(outputs: Sequence[Tensor], keep: Set[Tensor]) -> dict[Tensor,
     for tensor in reversed(stages):
         hosts = list(readers[tensor])
         into = [kernels[host] for host in hosts]
-        may_inline = tensor not in stored and _may_inline(tensor, into, tensor in epilogues)
+        may_inline = tensor not in stored and _may_inline(
+            tensor, into, tensor in epilogues, tensor in cheap
+        )
         fused = [_inline(tensor, host) for host in into] if may_inline else []
         if may_inline and all(_has_small_indices(new, old) for new, old in zip(fused, into)):
             kernels.update(zip(hosts, fused))
@@ -138,7 +147,7 @@ def _uses(stage: Stage) -> Iterator[_Use]:
         yield from visit(expression, (), False)
 
 
-def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> bool:
+def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool, is_cheap: bool) -> bool:
     stage, into = tensor.stage, [_stage(host) for host in hosts]
     if not isinstance(stage, Compute) or not all(_has_room(stage, host) for host in into):
         return False
@@ -146,7 +155,7 @@ def _may_inline(tensor: Tensor, hosts: Sequence[Tensor], is_epilogue: bool) -> b
         return False
     if any(not isinstance(host, Compute) and host.initial is tensor for host in into):
         return False
-    if is_view(tensor):
+    if is_cheap or is_view(tensor):
         return True
     if len(into) != 1 or not isinstance(host := into[0], Compute):
         return not into

@@ -8,9 +8,7 @@ from fnmatch import fnmatchcase
 from xdsl.context import Context
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import (
-    DenseIntOrFPElementsAttr,
     ModuleOp,
-    TensorType,
 )
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +18,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import te
 from ...dialects.core.constant import ConstantOp
-from ...dialects.core.dense import keep_constants_exact, make_exact
+from ...dialects.core.dense import keep_constants_exact, to_array, to_dense
 from ...dialects.core.errors import Error, located
 from ...dialects.core.types import dtype_name
 from ...dialects.rules import registry
@@ -34,7 +32,7 @@ from ...passes.counters import lower_counters
 from .named_ops import repair_bodies
 from .naming import use_named_op
 from .to_linalg import write_formula
-from .writer import BlockWriter, signless_type
+from .writer import BlockWriter
 
 
 @dataclass(frozen=True)
@@ -94,8 +92,8 @@ def write_constant(scope: BlockWriter, op: ConstantOp) -> SSAValue:
     dense, dtype = op.value, dtype_name(op.value.get_element_type())
     if not dtype.startswith("uint"):
         return scope.insert(arith.ConstantOp(dense)).result
-    type = TensorType(signless_type(dtype), dense.get_shape())
-    bits = scope.insert(arith.ConstantOp(make_exact(DenseIntOrFPElementsAttr(type, dense.data))))
+    signless = to_dense(to_array(dense).view(dtype.removeprefix("u")))
+    bits = scope.insert(arith.ConstantOp(signless))
     source = te.Tensor(dense.get_shape(), dtype.removeprefix("u"))
     unsigned = te.compute(source.shape, lambda *i: te.cast(source[i], dtype))
     return write_formula(scope, Formula((source,), (unsigned,)), [bits.result])[0]

@@ -13,10 +13,10 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, UnrealizedConversionCa
 from xdsl.ir import Operation
 
 from ...dialects import te
+from ...dialects.core.dtypes import is_float
 from ...dialects.core.errors import Error
 from ...dialects.te.arithmetic import shift_left, shift_right
 from ...dialects.te.expr import Const, Expr, Var, call
-from ...dialects.te.primitives import is_float
 from .opcodes import FLOAT_OPS, SIGNED_OPS, UNSIGNED_OPS
 
 _Function = Callable[..., Expr]

@@ -29,6 +29,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import te
 from ...dialects.core.affine import Symbol
+from ...dialects.core.dtypes import is_float
 from ...dialects.core.polynomials import compute
 from ...dialects.core.sizes import Check, SizeLike, affine_of
 from ...dialects.core.types import element_type, kind
@@ -47,7 +48,7 @@ from ...dialects.te.expr import (
     call,
     fold_results,
 )
-from ...dialects.te.primitives import COMPARISONS, is_float
+from ...dialects.te.primitives import COMPARISONS
 from ...dialects.te.rewrite import substitute
 from .opcodes import FLOAT_OPS, FLOAT_PREDICATES, SIGNED_OPS, UNSIGNED_OPS, conversion
 

@@ -21,7 +21,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
+from ...dialects.core.dtypes import is_narrow
 from ...dialects.core.resources import resolve
+from ...dialects.core.types import dtype_name
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
 from ...lowering.upstream.opcodes import FLOAT_OPS
 from .arrays import dense_array
@@ -36,6 +38,8 @@ def _width(type: Any) -> int:
 def normalizer(type: Any) -> Callable[[Any], Any]:
     """Rounds a float, or wraps an integer, to a value of `type`."""
     if not isinstance(type, IntegerType | IndexType):
+        if is_narrow(name := dtype_name(type)):  # xDSL's rounding raises where this gives NaN
+            return partial(_quietly, np.dtype(name).type)
         return (lambda x: c_float(x).value) if type == f32 else type.round
     mask, half = (1 << _width(type)) - 1, 1 << _width(type) - 1
     if isa(type, IntegerType) and type.signedness.data == Signedness.UNSIGNED:

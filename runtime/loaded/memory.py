@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import ml_dtypes as ml_dtypes  # gives NumPy the names of the narrow dtypes
 import numpy as np
 
 from ...lowering.native.planning.cpu import CACHE_LINE
@@ -15,10 +16,13 @@ if TYPE_CHECKING:
     from ...dialects.core.types import Array
 
 _NO_BYTES = ctypes.c_char * 0
+_USER_DEFINED = 2
 
 
 def address_of(array: Array) -> int:
     """Where a contiguous array starts. `array.ctypes` is slow, but alone takes a read-only one."""
+    if array.dtype.isbuiltin == _USER_DEFINED:  # which Python's buffers cannot describe
+        return array.ctypes.data
     view = array.data
     return array.ctypes.data if view.readonly else ctypes.addressof(_NO_BYTES.from_buffer(view))
 

@@ -24,15 +24,15 @@ func.func @huge() -> (tensor<4x4xf32>, tensor<8192x8192xf32>) {
   return %small, %large : tensor<4x4xf32>, tensor<8192x8192xf32>
 }
 
-// A bf16 constant changes its layout, but is not computed with: 1, 2, 3, and -1 as padding.
-// CHECK-LABEL: @bf16
-// CHECK-NEXT:    %blocked = relax.constant dense<"0x803F0040404080BF"> : tensor<2x2xbf16>
+// A constant of a dtype that cannot run changes its layout, but is not computed with.
+// CHECK-LABEL: @i7
+// CHECK-NEXT:    %blocked = relax.constant dense<[[1, 2], [3, -1]]> : tensor<2x2xi7>
 // CHECK-NEXT:    relax.add(%blocked, %blocked)
-func.func @bf16() -> tensor<2x2xbf16> {
-  %c = relax.constant dense<[1.0, 2.0, 3.0]> : tensor<3xbf16>
-  %blocked = relax.layout_transform(%c, index_map = affine_map<(i) -> (i floordiv 2, i mod 2)>, pad_value = -1.0 : bf16) : (tensor<3xbf16>) -> tensor<2x2xbf16>
-  %sum = relax.add(%blocked, %blocked) : (tensor<2x2xbf16>, tensor<2x2xbf16>) -> tensor<2x2xbf16>
-  return %sum : tensor<2x2xbf16>
+func.func @i7() -> tensor<2x2xi7> {
+  %c = relax.constant dense<[1, 2, 3]> : tensor<3xi7>
+  %blocked = relax.layout_transform(%c, index_map = affine_map<(i) -> (i floordiv 2, i mod 2)>, pad_value = -1 : i7) : (tensor<3xi7>) -> tensor<2x2xi7>
+  %sum = relax.add(%blocked, %blocked) : (tensor<2x2xi7>, tensor<2x2xi7>) -> tensor<2x2xi7>
+  return %sum : tensor<2x2xi7>
 }
 
 // CHECK-LABEL: @open_size

@@ -8,6 +8,9 @@ from . import indexing as indexing
 from . import legacy as legacy
 from . import linear as linear
 from . import losses as losses
+from . import microsoft_attention as microsoft_attention
+from . import microsoft_fused as microsoft_fused
+from . import microsoft_quantized as microsoft_quantized
 from . import normalization as normalization
 from . import quantization as quantization
 from . import randomness as randomness

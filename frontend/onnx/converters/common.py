@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ....dialects import ops
+from ....dialects.core.dtypes import is_float, wide_dtype
 from ....dialects.core.errors import Error
 from ....dialects.core.sizes import Size, SizeLike, differs, equal, minimum, require
 from ....dialects.core.types import Array, normalize_axis
@@ -14,8 +15,12 @@ def cast(x: Value, dtype: str) -> Value:
 
 
 def widen(x: Value) -> Value:
-    """float16 as float32, for a result that takes several steps."""
-    return cast(x, "float32") if x.dtype == "float16" else x
+    """A float of fewer bits as float32, for a result that takes several steps."""
+    return cast(x, wide_dtype(x.dtype)) if is_float(x.dtype) else x
+
+
+def plus(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias
 
 
 def reshape(x: Value, shape: Sequence[SizeLike]) -> Value:

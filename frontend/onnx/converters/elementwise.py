@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from ....dialects import ops
+from ....dialects.core.dtypes import DTYPES, integer_range, is_float, is_narrow
 from ....dialects.core.types import kind
 from ....dialects.rules.builder import Value
 from ..model import read_dtype
@@ -45,8 +46,35 @@ def identity(node: Node, x: Item) -> Item:
 
 @converts("Cast", "CastLike")
 def cast_to(node: Node, x: Value, like: Value | None = None) -> Value:
-    node.ignore("saturate", "round_mode")  # They concern only 8-bit floats.
-    return cast(x, read_dtype(node["to"]) if like is None else like.dtype)
+    dtype = read_dtype(node["to"]) if like is None else like.dtype
+    return convert(
+        x, dtype, node.get("saturate", 1), node.one_of("round_mode", "up", "down", "nearest")
+    )
+
+
+def convert(x: Value, dtype: str, saturates: bool, rounding: str = "up") -> Value:
+    """ONNX's cast, which can stop at the ends of an 8-bit float."""
+    if x.dtype == dtype or not is_narrow(dtype):
+        return cast(x, dtype)
+    if not is_float(dtype):
+        if is_float(x.dtype):  # Out of range is undefined, and ONNX's tests expect 0.
+            x, (low, high) = widen(x), integer_range(dtype)
+            x = ops.where((x > low - 1) & (x < high + 1), x, 0)
+        return cast(x, dtype)
+    if DTYPES[dtype].bits != 8:
+        return cast(x, dtype)
+    x, info = widen(x) if is_float(x.dtype) else cast(x, "float32"), DTYPES[dtype].float_info
+    low, high = float(info.min), float(info.max)
+    if info.nmant:
+        return cast(ops.clip(x, low, high) if saturates else x, dtype)
+    # The format holds only positive powers of two.
+    x = ops.clip(abs(x), low, high) if saturates else ops.where(x < low, math.nan, x)
+    if rounding == "nearest":
+        return cast(x, dtype)
+    near = cast(cast(ops.minimum(x, high), dtype), x.dtype)
+    if rounding == "up":
+        return cast(ops.where(near < x, near * 2, near), dtype)
+    return cast(ops.where(near > x, near / 2, ops.where(ops.isinf(x), x, near)), dtype)
 
 
 @converts("Max", "Min", "Sum")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from onnx import AttributeProto
+from onnx import AttributeProto, helper
 
 from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RANK
@@ -25,16 +25,28 @@ Converter = Callable[..., Any]
 _Converter = TypeVar("_Converter", bound=Converter)
 
 CONVERTERS: dict[tuple[str, str], Converter] = {}
+BUILT_IN: set[Converter] = set()
+MICROSOFT = "com.microsoft"
+DEFAULTS: dict[tuple[str, str], dict[str, AttributeProto]] = {}
+"""Those of the attributes of ops that the `onnx` package has no schema for."""
 
 
-def converts(*op_types: str) -> Callable[[_Converter], _Converter]:
+def converts(*op_types: str, domain: str = "") -> Callable[[_Converter], _Converter]:
     """Enters a built-in converter for good, even if it is first imported in a registry scope."""
 
     def register(converter: _Converter) -> _Converter:
-        CONVERTERS.update({("", name): converter for name in op_types})
+        CONVERTERS.update({(domain, name): converter for name in op_types})
+        BUILT_IN.add(converter)
         return converter
 
     return register
+
+
+def converts_microsoft(*op_types: str, **defaults: Any) -> Callable[[_Converter], _Converter]:
+    """As `converts`, for ONNX Runtime's own ops, with the defaults of their attributes."""
+    attributes = {name: helper.make_attribute(name, value) for name, value in defaults.items()}
+    DEFAULTS.update({(MICROSOFT, name): attributes for name in op_types})
+    return converts(*op_types, domain=MICROSOFT)
 
 
 def register_converter(*op_types: str, domain: str = "") -> Callable[[_Converter], _Converter]:
@@ -111,6 +123,11 @@ class Node:
     def one_of(self, name: str, *choices: str) -> str:
         """An attribute that must be among `choices`, and is the first if the op lacks it."""
         return self.choose(name, {each: each for each in choices}, choices[0])
+
+    def positive(self, name: str) -> int:
+        if not isinstance(value := self[name], int) or value < 1:
+            raise Error(f"`{name}` must be a positive integer, but is {value!r:.80}")
+        return value
 
     def ignore(self, *names: str) -> None:
         """States that attributes cannot change the result."""

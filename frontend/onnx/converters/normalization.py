@@ -1,8 +1,8 @@
 """Softmax and the normalizations."""
 
 import math
+from collections.abc import Callable
 
-import numpy as np
 from onnx import TensorProto
 from xdsl.ir import Operation, SSAValue
 
@@ -25,16 +25,17 @@ def _hardmax(x: Value, axis: int) -> Value:
 @converts("Softmax", "LogSoftmax", "Hardmax")
 def softmax(node: Node, x: Value) -> Value:
     functions = {"Softmax": ops.nn.softmax, "LogSoftmax": ops.nn.log_softmax, "Hardmax": _hardmax}
-    function, axis = functions[node.op_type], normalize_axis(node["axis"], x.ndim)
-    is_half = function is ops.nn.softmax and x.dtype == "float16" and node.opset >= 13
-    if is_half and (x.shape[axis] or math.inf) <= np.finfo(np.float16).max:
-        # ONNX's reference rounds at each step. It is followed unless its sum could overflow.
-        powers = ops.exp(x - ops.max(x, [axis], True))
-        return powers / ops.sum(powers, [axis], True)
-    if node.opset >= 13 or all(size == 1 for size in x.shape[axis + 1 :]):
+    return softmax_in_opset(functions[node.op_type], x, node["axis"], node.opset)
+
+
+def softmax_in_opset(
+    function: Callable[[Value, int], Value], x: Value, axis: int, opset: int
+) -> Value:
+    axis = normalize_axis(axis, x.ndim)
+    if opset >= 13 or all(size == 1 for size in x.shape[axis + 1 :]):
         return function(x, axis)
     # Older opsets work on all axes from `axis` on as one.
-    sizes = node.sizes(x)
+    sizes = x.sizes
     return reshape(function(reshape(x, [*sizes[:axis], math.prod(sizes[axis:])]), axis), sizes)
 
 

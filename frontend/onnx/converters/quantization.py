@@ -1,105 +1,152 @@
-"""Quantized tensors, and the integer products on them."""
+"""Quantized tensors, and the integer products on them.
 
-import numpy as np
+A product is one op that sums in int32. Its operands are the 8-bit tensors, or their differences
+from a zero point that is not zero.
+"""
+
+from collections.abc import Callable
 
 from ....dialects import ops
+from ....dialects.core.dtypes import computable, integer_range
 from ....dialects.core.errors import Error
 from ....dialects.core.types import kind, normalize_axis
 from ....dialects.rules.builder import Value, as_value
 from ..model import read_dtype
-from .common import along, as_scalar, cast, cut, widen
+from .common import along, as_scalar, cast, cut, reshape, widen
+from .elementwise import convert
 from .node import Node, converts, static_size
-from .windows import conv
+from .windows import add_bias, convolve
 
 
-def _spread(parameter: Value, axis: int, rank: int) -> Value:
+def spread(parameter: Value, axis: int, rank: int) -> Value:
     """A scale or zero point for the whole tensor or for each index of `axis`, to broadcast."""
     if parameter.spec.size == 1:
         return as_scalar(parameter)
     return along(parameter, axis, rank) if parameter.ndim == 1 else parameter
 
 
+Elementwise = Callable[[Value, Value, Value | None], Value]
+"""A function of a tensor, its scale and its zero point, which broadcast."""
+
+
+def in_blocks(
+    function: Elementwise, x: Value, scale: Value, zero: Value | None, axis: int, block: int
+) -> Value:
+    """Applies a function with parameters for each `block` indices of `axis`, which it splits."""
+    axis, size = normalize_axis(axis, x.ndim), static_size(x, axis)
+    blocks = -(-size // max(block, 1))
+    for each in (scale,) if zero is None else (scale, zero):
+        if block < 1 or each.ndim != x.ndim or static_size(each, axis) != blocks:
+            raise Error(f"{each.spec} does not give one value to each {block} of {x.spec}")
+    before, after, block = x.sizes[:axis], x.sizes[axis + 1 :], min(block, size)
+    if missing := blocks * block - size:
+        x = ops.concat([x, ops.zeros([*before, missing, *after], x.dtype)], axis)
+    y = function(
+        reshape(x, [*before, blocks, block, *after]),
+        ops.expand_dims(scale, [axis + 1]),
+        None if zero is None else ops.expand_dims(zero, [axis + 1]),
+    )
+    y = reshape(y, [*before, blocks * block, *after])
+    return cut(y, axis, 0, size) if missing else y
+
+
+def _with_parameters(
+    node: Node, function: Elementwise, x: Value, scale: Value, zero: Value | None
+) -> Value:
+    axis = node.get("axis", 1)
+    if node["block_size"]:
+        return in_blocks(function, x, scale, zero, axis, node["block_size"])
+    scale = spread(scale, axis, x.ndim)
+    return function(x, scale, None if zero is None else spread(zero, axis, x.ndim))
+
+
 def _is_per_axis(node: Node, scale: Value, zero: Value | None) -> bool:
     return not node["block_size"] and scale.ndim <= 1 and (zero is None or zero.ndim <= 1)
 
 
-def _per_element(node: Node, parameter: Value, x: Value) -> Value:
-    axis, block = node.get("axis", 1), node["block_size"]
-    if not block:
-        return _spread(parameter, axis, x.ndim)
-    axis, size = normalize_axis(axis, x.ndim), static_size(x, axis)
-    if static_size(parameter, axis) != -(-size // block):
-        raise Error(f"{parameter.spec} does not give one value to each {block} of {x.spec}")
-    return cut(ops.repeat(parameter, block, axis), axis, 0, size)
-
-
-def _saturate(x: Value, zero: Value | None, dtype: str) -> Value:
+def saturate(x: Value, zero: Value | None, dtype: str) -> Value:
     """Rounds to the nearest integer of a dtype, with ties to even."""
     if kind(dtype) not in "iu":
         raise Error(f"cannot quantize to {dtype}")
-    rounded, bounds = ops.round(widen(x)), np.iinfo(dtype)
+    rounded = ops.round(widen(x))
     shifted = rounded if zero is None else rounded + cast(zero, rounded.dtype)
-    return cast(ops.clip(shifted, bounds.min, bounds.max), dtype)
+    return cast(ops.clip(shifted, *integer_range(dtype)), dtype)
 
 
-def _centre(x: Value, zero: Value | None, axis: int) -> Value:
-    wide = cast(x, "int32")
-    return wide if zero is None else wide - cast(_spread(zero, axis, x.ndim), "int32")
+def rescale(x: Value, scale: Value, zero: Value | None) -> Value:
+    """`(x - zero) * scale` in float32."""
+    exact = "int32" if x.dtype == "int32" else "float32"
+    steps = cast(x, exact) if zero is None else cast(x, exact) - cast(zero, exact)
+    return cast(steps, "float32") * cast(scale, "float32")
 
 
 @converts("QuantizeLinear")
 def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    node.ignore("saturate")  # It concerns only 8-bit floats.
-    dtype = "uint8" if zero is None else zero.dtype
+    dtype, saturates = "uint8" if zero is None else zero.dtype, node.get("saturate", 1)
     dtype = read_dtype(node["output_dtype"]) if node["output_dtype"] else dtype
-    precision = scale.dtype if kind(scale.dtype) == "f" else "float32"
+    precision = scale.dtype if scale.dtype in ("float16", "bfloat16") else "float32"
     precision = read_dtype(node["precision"]) if node["precision"] else precision
-    if _is_per_axis(node, scale, zero) and precision == scale.dtype == x.dtype != "float16":
+    is_plain = precision == scale.dtype == x.dtype == "float32" and kind(dtype) != "f"
+    if _is_per_axis(node, scale, zero) and is_plain:
         zero = as_value(0, dtype) if zero is None else zero
         return ops.quantize(x, scale, zero, node.get("axis", 1), dtype)
-    scaled = cast(x, precision) / cast(_per_element(node, scale, x), precision)
-    return _saturate(scaled, None if zero is None else _per_element(node, zero, x), dtype)
+
+    def element(x: Value, scale: Value, zero: Value | None) -> Value:
+        scaled = cast(x, precision) / cast(scale, precision)
+        if kind(dtype) != "f":
+            return saturate(scaled, zero, dtype)
+        return convert(scaled if zero is None else scaled + cast(zero, precision), dtype, saturates)
+
+    return _with_parameters(node, element, x, scale, zero)
 
 
 @converts("DequantizeLinear")
 def dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     dtype = read_dtype(node["output_dtype"]) if node["output_dtype"] else scale.dtype
-    if _is_per_axis(node, scale, zero):
+    if _is_per_axis(node, scale, zero) and kind(x.dtype) != "f":
         zero = as_value(0, x.dtype) if zero is None else zero
         return ops.dequantize(x, scale, zero, node.get("axis", 1), dtype)
-    centred = _centre(x, None if zero is None else _per_element(node, zero, x), 0)
-    return cast(cast(centred, "float32") * cast(_per_element(node, scale, x), "float32"), dtype)
+    return cast(_with_parameters(node, rescale, x, scale, zero), dtype)
+
+
+def centre(node: Node, x: Value, zero: Value | None, axis: int) -> Value:
+    if zero is None or ((known := node.known(zero)) is not None and not computable(known).any()):
+        return x
+    return cast(x, "int32") - cast(spread(zero, axis, x.ndim), "int32")
 
 
 @converts("MatMulInteger")
 def matmul_integer(
     node: Node, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    return _centre(a, a_zero, -2) @ _centre(b, b_zero, -1)
+    return ops.matmul(centre(node, a, a_zero, -2), centre(node, b, b_zero, -1), "int32")
 
 
 @converts("ConvInteger")
 def conv_integer(
     node: Node, x: Value, weight: Value, x_zero: Value | None = None, w_zero: Value | None = None
 ) -> Value:
-    return conv(node, _centre(x, x_zero, 1), _centre(weight, w_zero, 0))
+    return convolve(node, centre(node, x, x_zero, 1), centre(node, weight, w_zero, 0), "int32")
 
 
-def _requantize(total: Value, first: Value, second: Value, scale: Value, zero: Value) -> Value:
-    factor = widen(first) * widen(second) / widen(as_scalar(scale))
-    return _saturate(cast(total, "float32") * factor, as_scalar(zero), zero.dtype)
+def requantize(total: Value, factor: Value, scale: Value, zero: Value) -> Value:
+    """Sums whose unit is `factor`, as integers of another scale and zero point."""
+    factor /= widen(as_scalar(scale))
+    return saturate(cast(total, "float32") * factor, as_scalar(zero), zero.dtype)
 
 
 @converts("QLinearMatMul")
 def qlinear_matmul(node: Node, *inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, *output = inputs
+    if "f" in (kind(a.dtype), kind(b.dtype)):
+        raise Error(f"its operands must be integers, but are {a.dtype} and {b.dtype}")
     total = matmul_integer(node, a, b, a_zero, b_zero)
-    scales = _spread(a_scale, -2, total.ndim), _spread(b_scale, -1, total.ndim)
-    return _requantize(total, *scales, *output)
+    factor = widen(spread(a_scale, -2, total.ndim)) * widen(spread(b_scale, -1, total.ndim))
+    return requantize(total, factor, *output)
 
 
 @converts("QLinearConv")
 def qlinear_conv(node: Node, *inputs: Value) -> Value:
     x, x_scale, x_zero, weight, w_scale, w_zero, scale, zero, *bias = inputs
-    total = conv(node, _centre(x, x_zero, 1), _centre(weight, w_zero, 0), *bias)
-    return _requantize(total, as_scalar(x_scale), _spread(w_scale, 1, x.ndim), scale, zero)
+    total = add_bias(conv_integer(node, x, weight, x_zero, w_zero), bias[0] if bias else None)
+    return requantize(total, as_scalar(x_scale) * spread(w_scale, 1, x.ndim), scale, zero)

@@ -106,13 +106,17 @@ def add_bias(y: Value, bias: Value | None) -> Value:
 
 @converts("Conv")
 def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    return add_bias(convolve(node, x, weight), bias)
+
+
+def convolve(node: Node, x: Value, weight: Value, dtype: str | None = None) -> Value:
     window = KernelGeometry.over(node, x, static_shape(weight, 2), may_be_open=True)
     if symbols_of(window.pads):
         pairs = zip(window.pads, window.pads[len(window.kernel) :])
         x = ops.nn.pad(x, [0] * 4 + [amount for pair in pairs for amount in pair])
         window.pads = [0] * len(window.pads)
-    y = window.op("conv{}")(x, weight, window.strides, window.pads, window.dilations, node["group"])
-    return add_bias(y, bias)
+    geometry = window.strides, window.pads, window.dilations, node["group"]
+    return window.op("conv{}")(x, weight, *geometry, out_dtype=dtype)
 
 
 @converts("ConvTranspose")

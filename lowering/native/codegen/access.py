@@ -9,7 +9,7 @@ from ....dialects.core.affine import Affine, Quotient, Remainder, Symbol
 from ....dialects.core.sizes import SizeLike, affine_of
 from ....dialects.te.expr import Expr, Load, Tensor, Var
 from ....dialects.te.simplify import from_affine
-from ..planning.nest import address_terms, itemsize, sole_variable
+from ..planning.nest import address_terms, itemsize, per_byte, sole_variable
 from .code import (
     BYTE,
     I32,
@@ -23,6 +23,7 @@ from .code import (
     stored_type,
     vector_constant,
 )
+from .narrow import unpack
 from .sizes import Sizes
 from .tile import Point, Span, TileScope
 
@@ -42,6 +43,8 @@ class Address:
     """`(run, jump)`: after every `run` lanes, it also moves by `jump`."""
     open_step: SizeLike | None = None
     """The stride from lane to lane, if that is open."""
+    is_exact: bool = True
+    """False if `base` may have been rounded to a byte, in a tensor whose elements share bytes."""
 
     def lane_offsets(self, axis: Var, lanes: int) -> tuple[int, ...]:
         step = self.steps.get(axis, 0)
@@ -49,6 +52,11 @@ class Address:
             lane * step + sum(lane // run * jump for run, jump in self.jumps)
             for lane in range(lanes)
         )
+
+    def is_run(self, axis: Var | None, lanes: int) -> bool:
+        """Whether the lanes are adjacent elements, from exactly this address on."""
+        is_known = self.is_exact and self.open_step is None
+        return is_known and axis is not None and self.lane_offsets(axis, lanes) == (*range(lanes),)
 
 
 class Memory:
@@ -101,7 +109,8 @@ class Memory:
         open_step = None if scope.lane_axis is None else opened.get(scope.lane_axis)
         if jumps and open_step is not None:
             return None
-        return Address(self._base(scope, access, terms), offset, fixed, tuple(jumps), open_step)
+        base, is_exact = self._base(scope, access, terms), _in_whole_bytes(scope, access, terms)
+        return Address(base, offset, fixed, tuple(jumps), open_step, is_exact)
 
     def _divided(self, scope: TileScope, span: Span, atom: Quotient | Remainder) -> Value:
         """The quotient or the remainder at the start of a span."""
@@ -120,12 +129,19 @@ class Memory:
             for value, weight in sorted(terms, key=lambda term: self.code.depth(term[0])):
                 stride = self.sizes.value(weight)
                 with self.code.hoisted(pointer, value):
-                    pointer = self.code.offset(pointer, self.builder.mul(value, stride), element)
+                    distance = self._byte_of(access, self.builder.mul(value, stride))
+                    pointer = self.code.offset(pointer, distance, element)
             scope.known[key] = pointer, terms  # holding `terms` keeps their ids unique
         return scope.known[key][0]
 
     def pointer(self, access: Load, place: Address, further: int = 0) -> Value:
-        return self.code.offset(place.base, place.offset + further, stored_type(access.dtype))
+        distance = (place.offset + further) // per_byte(access)
+        return self.code.offset(place.base, distance, stored_type(access.dtype))
+
+    def _byte_of(self, access: Load, index: Value) -> Value:
+        """The index of the byte that holds an element, if elements share bytes."""
+        shift = per_byte(access).bit_length() - 1
+        return self.builder.ashr(index, constant(index.type, shift)) if shift else index
 
     def start(self, scope: TileScope, access: Load, point: Point) -> Value:
         """The address of the first lane, for an access that needs no gather."""
@@ -135,7 +151,10 @@ class Memory:
 
     def load(self, scope: TileScope, access: Load, point: Point) -> Value:
         element = stored_type(access.dtype)
-        if (place := self.locate(scope, access, point)) is None:
+        place = self.locate(scope, access, point)
+        if per_byte(access) > 1:
+            return self._load_packed(scope, access, place, point)
+        if place is None:
             indices = self.evaluate(scope, access.operands[0], point)
             base = self.pointers[access.tensor]
             value = self.code.gather(base, indices, element, scope.active_lanes(point))
@@ -144,6 +163,29 @@ class Memory:
         if access.dtype == "bool":
             return self.builder.icmp_unsigned("!=", value, constant(value.type, 0))
         return value
+
+    def _load_packed(
+        self, scope: TileScope, access: Load, place: Address | None, point: Point
+    ) -> Value:
+        """Loads elements that share bytes, and gives each a byte of its own."""
+        code, builder, axis = self.code, self.builder, scope.lane_axis
+        count, is_vector = per_byte(access), scope.is_vector(access)
+        active = scope.active_lanes(point) if is_vector else 1
+        if is_vector and place and isinstance(active, int) and place.is_run(axis, active):
+            first = place.offset % count
+            room, needed = (-(-(first + each) // count) for each in (scope.lanes, active))
+            run = unpack(
+                code, code.load(self.pointer(access, place), BYTE, room, needed), 8 // count
+            )
+            return code.shuffle(run, run, range(first, first + scope.lanes))
+        index, base = self.evaluate(scope, access.operands[0], point), self.pointers[access.tensor]
+        if is_vector:
+            held = code.gather(base, self._byte_of(access, index), BYTE, active)
+        else:
+            held = builder.load(code.offset(base, self._byte_of(access, index)), align=1, typ=BYTE)
+        within = builder.and_(builder.trunc(index, held.type), constant(held.type, count - 1))
+        moved = builder.lshr(held, builder.mul(within, constant(held.type, 8 // count)))
+        return builder.and_(moved, constant(held.type, (1 << 8 // count) - 1))
 
     def _load_once(self, scope: TileScope, access: Load, place: Address, point: Point) -> Value:
         """Loads each address once, although overlapping windows reach it by different indices."""
@@ -253,3 +295,16 @@ class Memory:
             self.code.stream(value, self.pointer(access, place), width)
         else:
             self.code.store(value, self.pointer(access, place), active)
+
+
+def _in_whole_bytes(
+    scope: TileScope, access: Load, terms: Sequence[tuple[Value, SizeLike]]
+) -> bool:
+    if (count := per_byte(access)) == 1:
+        return True
+    alignments = {id(span.start): span.alignment for span in scope.spans.values()}
+    return all(weight * _multiple_of(value, alignments) % count == 0 for value, weight in terms)
+
+
+def _multiple_of(value: Value, alignments: Mapping[int, int]) -> int:
+    return value.constant if isinstance(value, ir.Constant) else alignments.get(id(value), 1)

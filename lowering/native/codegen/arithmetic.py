@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import reduce
 from keyword import iskeyword
 
+from ....dialects.core.dtypes import DTYPES, is_float, is_narrow
 from ....dialects.te.expr import Call, Const
-from ....dialects.te.primitives import is_float
 from ..scheduling.functions import INTRINSICS, plain_exponent
 from .approximations import APPROXIMATIONS
 from .code import I32, Code, Value, constant, element_of, ir, lanes_of, scalar_type, shaped_like
+from .narrow import bit_pattern, decode, encode
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
@@ -26,6 +27,12 @@ def _plain_power(code: Code, x: Value, exponent: float) -> Value:
     quarter = code.intrinsic("sqrt", half)
     root = {0.25: quarter, 0.5: half, 0.75: builder.fmul(half, quarter)}[abs(exponent)]
     return root if exponent > 0 else builder.fdiv(constant(x.type, 1), root)
+
+
+def emit_constant(node: Const) -> Value:
+    is_pattern = is_narrow(node.dtype)
+    number = bit_pattern(node.value, DTYPES[node.dtype]) if is_pattern else node.value
+    return constant(scalar_type(node.dtype), number)
 
 
 def emit_call(code: Code, node: Call, values: Sequence[Value]) -> Value:
@@ -142,6 +149,12 @@ def _lane_by_lane(code: Code, name: str, values: Sequence[Value]) -> Value:
 
 def convert(code: Code, value: Value, source: str, target: str) -> Value:
     builder, type = code.builder, shaped_like(scalar_type(target), value)
+    if is_narrow(source):
+        return convert(code, decode(code, value, DTYPES[source]), DTYPES[source].wide, target)
+    if is_narrow(target):
+        if source == "float64" and is_float(target):
+            value, source = _round_to_odd(code, value), "float32"
+        return encode(code, convert(code, value, source, DTYPES[target].wide), DTYPES[target])
     if value.type == type:
         return value
     if not is_float(source):
@@ -161,7 +174,7 @@ def convert(code: Code, value: Value, source: str, target: str) -> Value:
 
 
 def _round_to_odd(code: Code, value: Value) -> Value:
-    """Narrows to float32 by rounding to odd, which avoids double rounding on the way to float16."""
+    """Narrows to float32 by rounding to odd, so that a further narrowing rounds as if once."""
     builder = code.builder
     narrow = convert(code, value, "float64", "float32")
     back, bits = builder.fpext(narrow, value.type), builder.bitcast(narrow, shaped_like(I32, value))

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any, cast
 
 from ....dialects import te
+from ....dialects.core.dtypes import is_float
 from ....dialects.te.expr import (
     Call,
     Const,
@@ -22,7 +23,6 @@ from ....dialects.te.expr import (
     loads,
     walk,
 )
-from ....dialects.te.primitives import is_float
 from ....dialects.te.reduce import as_arg_reduction
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import CACHE_LINE, PAGE, Cpu
@@ -30,7 +30,7 @@ from ..planning.nest import Table, count, extent, itemsize, most, size, sizes, s
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
-from .arithmetic import apply, beats, convert, emit_call, pick_extreme
+from .arithmetic import apply, beats, convert, emit_call, emit_constant, pick_extreme
 from .code import I32, I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
 from .sizes import Sizes, value_of
 from .tile import Point, Span, TileScope, masked_span
@@ -56,7 +56,7 @@ class Emitter:
     def value(self, scope: TileScope, node: Expr, point: Point) -> Value:
         """A vector if `node` depends on the lane axis, and else a scalar."""
         if isinstance(node, Const):
-            return constant(scalar_type(node.dtype), node.value)
+            return emit_constant(node)
         key = scope.key(node, point)
         if (value := scope.known.get(key)) is None:
             value = scope.known[key] = self._compute(scope, node, point)

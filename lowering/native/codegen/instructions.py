@@ -44,7 +44,7 @@ Constants = list[tuple[int, Array]]
 
 def assemble(plan: Plan, arena: Arena, functions: Sequence[str]) -> tuple[Instructions, Constants]:
     """`functions` names the code of each kernel."""
-    constants = plan.constants()
+    constants = {each: each.contents() for each in plan.constants()}
     starts = list(accumulate((whole_lines(e.nbytes) for e in constants.values()), initial=0))
     names, offsets = dict(zip(plan.kernels, functions)), dict(zip(constants, starts))
     return _Assembler(plan, arena, names, offsets).assemble(), list(zip(starts, constants.values()))
@@ -136,7 +136,7 @@ class _Assembler:
         nest, name, arguments = kernel.nest, self.functions[kernel], list[int]()
         for pointer in kernel.pointers:
             register, byte = self.place(pointer.buffer)
-            arguments += register, byte + pointer.offset * itemsize(pointer.dtype)
+            arguments += register, byte + pointer.buffer.bytes_for(pointer.offset)
         arguments += map(self.register, nest.symbols)
         if nest.is_open:
             self.emit("count", tasks := self.register(), self.function(f"{name}.tasks"), arguments)

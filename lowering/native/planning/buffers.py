@@ -92,9 +92,11 @@ def assign_buffers(
             )
             views[tensor].buffer.is_swapped = views[variable].buffer.is_swapped = True
     for tensor in (each for each in order.steps if isinstance(each, Tensor)):
+        is_exposed = any(isinstance(each, Effect) for each in order.readers[tensor])
         if tensor in constants:
             views[tensor] = new(tensor, np.ascontiguousarray(constants[tensor]))
-        elif tensor not in views and any(isinstance(e, Effect) for e in order.readers[tensor]):
+            views[tensor].buffer.is_exposed = is_exposed
+        elif tensor not in views and is_exposed:
             views[tensor] = new(tensor, is_temporary=True)
 
     def is_elided(nest: LoopNest) -> bool:

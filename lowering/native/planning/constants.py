@@ -8,11 +8,13 @@ from numpy.lib.stride_tricks import as_strided
 from ....dialects.core.affine import Affine
 from ....dialects.core.types import Array
 from ....dialects.te.evaluate import evaluate
-from ....dialects.te.expr import Compute, Expr, Load, Tensor, Var, const
+from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const, walk
+from ....dialects.te.primitives import FLOAT_FUNCTIONS
 from ....dialects.te.rewrite import Rewriter, substitute
 from ....dialects.te.simplify import to_affine
 from ....dialects.te.tensor import define, open_sizes, rebuild, redirect, schedule
-from .nest import most, sizes
+from ....passes.weights import is_widened_weight
+from .nest import itemsize, most, sizes
 
 _SMALL = 1 << 16
 
@@ -36,7 +38,7 @@ def fold_stages(
         stage = renewed.stage
         if isinstance(stage, Compute) and most(stage.axes) <= _SMALL and not open_sizes(renewed):
             reads = stage.reads()
-            if reads and all(each in constants for each in reads):
+            if reads and all(each in constants for each in reads) and not _widens(renewed):
                 (array,) = evaluate([renewed], {each: constants[each] for each in reads})
                 renewed = Tensor(tensor.shape, tensor.dtype, "constant")
                 constants[renewed] = array
@@ -46,14 +48,51 @@ def fold_stages(
     return [replaced.get(output, output) for output in outputs]
 
 
+def _is_cheap(tensor: Tensor) -> bool:
+    """Whether a stage costs only a few instructions for each element."""
+    return isinstance(stage := tensor.stage, Compute) and not any(
+        isinstance(node, FoldResult)
+        or (isinstance(node, Call) and node.primitive in FLOAT_FUNCTIONS)
+        for node in walk([stage.body])
+    )
+
+
+def _widens(tensor: Tensor) -> bool:
+    reads = tensor.stage.reads() if tensor.stage else []
+    return any(is_widened_weight(each.spec, tensor.dtype) for each in reads) and _is_cheap(tensor)
+
+
+def widened_weights(outputs: Sequence[Tensor], constants: Mapping[Tensor, Array]) -> set[Tensor]:
+    """The stages that widen a narrow constant, and the cheap ones that only continue from those.
+
+    They are recomputed wherever they are read, so that no wide copy of a weight is ever stored.
+    """
+    fixed, widened = set(constants), set[Tensor]()
+    for tensor in schedule(outputs):
+        if tensor.stage and fixed.issuperset(reads := tensor.stage.reads()) and _is_cheap(tensor):
+            fixed.add(tensor)
+            if _widens(tensor) or not widened.isdisjoint(reads):
+                widened.add(tensor)
+    # The scales and zero points may take a few steps of their own.
+    return {each for each in schedule(widened) if each.stage}
+
+
 def read_constant(
     access: Load, axes: Sequence[Var], constants: Mapping[Tensor, Array]
 ) -> Array | None:
-    """The values of `access` over `axes`, or `None` unless it reads a constant or a view of one."""
+    """The values of `access` over `axes`, or `None` unless it reads a constant or a view of one.
+
+    The constant may be stored in 16 bits, and cast.
+    """
     while isinstance(stage := access.tensor.stage, Compute) and isinstance(stage.body, Load):
         inlined = substitute(stage.body, dict(zip(stage.axes, access.operands)))
         assert isinstance(inlined, Load)
         access = inlined
+    if isinstance(stage, Compute) and isinstance(cast := stage.body, Call):
+        inlined = substitute(cast.operands[0], dict(zip(stage.axes, access.operands)))
+        if cast.primitive == "cast" and isinstance(inlined, Load) and itemsize(inlined.dtype) == 2:
+            narrow = read_constant(inlined, axes, constants)
+            return None if narrow is None else narrow.astype(access.dtype)
     tensor = define(axes, access)
     if access.is_open or not all(each in constants for each in schedule([tensor])[:-1]):
         return None

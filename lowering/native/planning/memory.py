@@ -6,8 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
+from typing import TypeVar
+
+import numpy as np
 
 from ....dialects.core.affine import Affine
+from ....dialects.core.dtypes import DTYPES
 from ....dialects.core.polynomials import multiply
 from ....dialects.core.sizes import SizeLike, affine_of, size_of
 from ....dialects.core.types import Array
@@ -16,6 +20,8 @@ from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import from_affine, is_size, to_affine
 from .cpu import CACHE_LINE
 from .nest import LoopNest, Table, extents, itemsize, shape_of
+
+_Count = TypeVar("_Count", int, SizeLike)
 
 
 @dataclass(eq=False)
@@ -27,10 +33,35 @@ class Buffer:
     is_temporary: bool = False
     is_swapped: bool = False
     """Whether it trades memory with another buffer, as a loop's variable does with its next."""
+    is_exposed: bool = False
+    """Whether more than kernels read it, so that it must be laid out as NumPy does it."""
+
+    @property
+    def per_byte(self) -> int:
+        """How many elements share a byte. In a constant of 2 or 4 bits, the first is the lowest."""
+        is_packed = self.array is not None and not self.is_exposed
+        return max(8 // DTYPES[self.dtype].bits, 1) if is_packed else 1
 
     @property
     def nbytes(self) -> SizeLike:
-        return self.length * itemsize(self.dtype)
+        return self.bytes_for(self.length)
+
+    def bytes_for(self, elements: _Count) -> _Count:
+        if self.per_byte == 1:
+            return elements * itemsize(self.dtype)
+        return (elements + self.per_byte - 1) // self.per_byte
+
+    def contents(self) -> Array:
+        """A constant as kernels read it."""
+        assert self.array is not None
+        if (count := self.per_byte) == 1:
+            return self.array
+        bits, elements = 8 // count, self.array.reshape(-1).view(np.uint8)
+        packed = np.zeros(self.bytes_for(elements.size), np.uint8)
+        for place in range(count):
+            part = elements[place::count]
+            packed[: part.size] |= (part & (1 << bits) - 1) << place * bits
+        return packed
 
 
 @dataclass(frozen=True)
@@ -75,7 +106,7 @@ def flatten(nest: LoopNest, views: Mapping[Tensor, BufferView]) -> LoopNest:
             return node
         view = views[node.tensor]
         position = view.position(node.operands)
-        start = position.constant
+        start = position.constant - position.constant % view.buffer.per_byte
         pointer = pointers.setdefault((node.tensor, start), Pointer(view.buffer, start))
         return load(pointer, [from_affine(position - start)])
 

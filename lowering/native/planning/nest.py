@@ -135,7 +135,7 @@ class LoopNest:
                 case Load(tensor=Table() as table):
                     return table.values.tobytes(), table.shape
                 case Load():
-                    return number(node.tensor)
+                    return number(node.tensor), per_byte(node)
                 case FoldResult(fold=fold):
                     return node.index, number(*fold.axes, *fold.accumulators), sizes(fold.axes)
                 case Call():
@@ -188,6 +188,12 @@ def shape_of(tensor: Tensor) -> tuple[SizeLike, ...]:
 
 def itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
+
+
+def per_byte(access: Load) -> int:
+    """How many of the elements that an access reads share a byte. Only a pointer's may."""
+    buffer = getattr(access.tensor, "buffer", None)
+    return buffer.per_byte if buffer else 1
 
 
 def address(access: Load) -> Affine:

@@ -1,7 +1,8 @@
 """How each float function is computed: by an instruction, a polynomial or the C library."""
 
+from ....dialects.core.dtypes import is_float
 from ....dialects.te.expr import Call, Const
-from ....dialects.te.primitives import FLOAT_FUNCTIONS, is_float
+from ....dialects.te.primitives import FLOAT_FUNCTIONS
 
 APPROXIMATED = ("erf", "exp", "log", "tanh")
 """The functions that are generated polynomials, except in float64."""

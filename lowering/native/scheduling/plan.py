@@ -9,10 +9,10 @@ from typing import cast
 from xdsl.ir import Operation
 
 from ....dialects.core.affine import Symbol
+from ....dialects.core.dtypes import is_float
 from ....dialects.core.sizes import SizeLike, typical
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, Tensor, walk
-from ....dialects.te.primitives import is_float
 from ...stages.effects import Effect, Jump, Label
 from ..planning.arena import Arena
 from ..planning.memory import Buffer, Pointer
