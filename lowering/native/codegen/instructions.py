@@ -33,7 +33,7 @@ from ..binary import (
 from ..planning.arena import Arena
 from ..planning.cpu import CACHE_LINE
 from ..planning.memory import Buffer, whole_lines
-from ..planning.nest import itemsize, shape_of
+from ..planning.nest import shape_of
 from ..scheduling.plan import Amount, Kernel, Plan, Step, operations, traffic
 from .driver import INSTRUCTION_WORDS, OPCODES
 from .kernel import trampoline_name
