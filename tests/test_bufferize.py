@@ -253,7 +253,9 @@ def test_a_devices_functions_are_left_alone(pipeline):
     after = parse(to_text(apply(module.clone(), pipeline)))
     for old, new in zip(list(module.ops)[:2], after.ops):
         assert str(old) == str(new)
-    assert ("call @group_call(" in to_text(after)) == (pipeline in TO_MEMREFS)
+    assert ("@group_call(memref<f32>, memref<f32>, index)" in to_text(after)) == (
+        pipeline in TO_MEMREFS
+    )
     with registry.scope():
         registry.register_backend("npu", {}, codegen=lambda _: lambda a: a + 100)
         assert_same(rx.compile(after, "interpreter")(X), 100 - X)

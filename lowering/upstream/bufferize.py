@@ -31,6 +31,7 @@ from xdsl.utils.hints import isa
 
 from ...dialects.core.dense import keep_constants_exact
 from ...dialects.core.errors import Error, located
+from ...dialects.rules.analysis import SizeAnalysis
 from ...dialects.rules.externs import is_offloaded
 from ...dialects.rules.index_ops import IndexWriter, Term
 from .buffers import Buffers, sizes_of, writer_before
@@ -59,7 +60,10 @@ class BufferizePass(ModulePass):
     name = "relax-bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with lowering_outside_calls(op):
+        with lowering_outside_calls(op) as groups:
+            analysis = SizeAnalysis()
+            for call in groups:  # Their results are allocated at sizes that nothing has checked.
+                writer_before(call).check(analysis.checks(call))
             buffers = Buffers()
             _bufferize_regions(op, buffers, set())
             buffers.finish(op)

@@ -5,7 +5,7 @@ function links against it. A call of a device's group becomes such a call too.
 """
 
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -44,7 +44,7 @@ from ...dialects.rules.inference import Known, specs_of
 from .buffers import sizes_of, writer_before
 
 _RESULTS = "relax.results"
-"""On a call: how many of its last operands are results."""
+"""On a call: how many of its last memrefs are results."""
 _GROUP = "relax.calls_group"
 """On a call: the name of the device's function that it stands for."""
 _POINTER = "relax.pointer"
@@ -84,13 +84,15 @@ def call_instead(
 
 
 @contextmanager
-def lowering_outside_calls(root: ModuleOp) -> Generator[None]:
-    """Surrounds a lowering to memrefs, which treats an outside call as it does any other."""
+def lowering_outside_calls(root: ModuleOp) -> Generator[list[func.CallOp]]:
+    """Surrounds a lowering to memrefs, which treats an outside call as it does any other.
+
+    Yields the calls that have taken the place of those of a device's groups.
+    """
     modules = [op for op in root.walk() if isinstance(op, ModuleOp)]
-    for module in modules:
-        _call_groups_outside(module)
+    groups = [call for each in modules for call in _call_groups_outside(each)]
     given = {call for each in modules for call in _calls(each) if not _has_tensors(call)}
-    yield
+    yield groups
     for module in modules:
         symbols = symbols_in(module)
         calls = [c for c in _calls(module) if c not in given and _is_outside(c, symbols)]
@@ -114,7 +116,7 @@ def _is_outside(call: func.CallOp, symbols: Mapping[str, Operation]) -> bool:
     return bool(extern_name(call)) or (isinstance(callee, func.FuncOp) and callee.is_declaration)
 
 
-def _call_groups_outside(module: ModuleOp) -> None:
+def _call_groups_outside(module: ModuleOp) -> Iterator[func.CallOp]:
     symbols, analysis = symbols_in(module), SizeAnalysis()
     for call in _calls(module):
         group = symbols.get(symbol := call.callee.root_reference.data)
@@ -125,7 +127,9 @@ def _call_groups_outside(module: ModuleOp) -> None:
             with located(call):
                 attributes = {**call.attributes, _GROUP: StringAttr(symbol)}
                 results = group_results(group, analysis.operands(call), symbols)
-                call_instead(call, name, results, analysis).attributes.update(attributes)
+                outside = call_instead(call, name, results, analysis)
+            outside.attributes.update(attributes)
+            yield outside
 
 
 def _pass_destinations(module: ModuleOp, calls: Sequence[func.CallOp]) -> None:
@@ -186,7 +190,11 @@ def _pass_destination(call: func.CallOp, name: str, is_shaped: bool) -> func.Cal
 
     inputs = [each for each in call.operands if each not in sizes]
     returned = [each.type for each in call.results if each not in buffers]
-    new = func.CallOp(name, list(map(pointer, (*inputs, *buffers.values()))), returned)
+    operands = list(map(pointer, (*inputs, *buffers.values())))
+    if _GROUP in call.attributes:  # A device has no other way to learn its inputs' open sizes.
+        shaped = (each for each in inputs if isinstance(each.type, MemRefType))
+        operands += [n for each in shaped for n in sizes_of(each, scope) if isinstance(n, SSAValue)]
+    new = func.CallOp(name, operands, returned)
     new.attributes = {**call.attributes, _RESULTS: IntegerAttr(len(buffers), i64)}
     scalars = iter(scope.insert(new).results)
     Rewriter.replace_op(call, [], [buffers.get(each) or next(scalars) for each in call.results])
@@ -199,6 +207,8 @@ def raise_outside_calls(module: ModuleOp) -> None:
     for call in calls:
         scope, count = writer_before(call), cast(Any, call.attributes[_RESULTS]).value.data
         operands = list(map(_whole, call.operands))
+        while _GROUP in call.attributes and operands and operands[-1].type == IndexType():
+            operands.pop()
         if not all(isinstance(each.type, MemRefType) for each in operands):
             continue
         inputs, outputs = operands[: len(operands) - count], operands[len(operands) - count :]
