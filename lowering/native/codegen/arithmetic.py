@@ -6,7 +6,7 @@ from functools import reduce
 from keyword import iskeyword
 
 from ....dialects.core.dtypes import DTYPES, is_float, is_narrow
-from ....dialects.te.expr import Call, Const
+from ....dialects.te.expr import Call, Const, Expr
 from ..scheduling.functions import INTRINSICS, plain_exponent
 from .approximations import APPROXIMATIONS
 from .code import I32, Code, Value, constant, element_of, ir, lanes_of, scalar_type, shaped_like
@@ -14,6 +14,8 @@ from .narrow import bit_pattern, decode, encode
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+LONGEST_FLOAT32_SUM = 1 << 13
+"""Past this many terms for one accumulator, rounding errors would add up to 1e-4."""
 
 
 def _plain_power(code: Code, x: Value, exponent: float) -> Value:
@@ -67,6 +69,11 @@ def apply(code: Code, primitive: str, dtype: str, values: Sequence[Value]) -> Va
     if primitive == "shr":
         return (builder.ashr if is_signed else builder.lshr)(*values)
     return getattr(builder, primitive + "_" * iskeyword(primitive))(*values)
+
+
+def accumulator_dtype(primitive: str, term: Expr, terms: int) -> str:
+    is_long = primitive == "add" and terms > LONGEST_FLOAT32_SUM
+    return "float64" if is_long and term.dtype == "float32" else term.dtype
 
 
 def beats(code: Code, dtype: str, largest: bool, x: Value, y: Value) -> Value:

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import product
 from typing import Any, cast
 
-from ....dialects import te
 from ....dialects.core.dtypes import is_float
 from ....dialects.te.expr import (
     Call,
@@ -20,28 +19,29 @@ from ....dialects.te.expr import (
     Tensor,
     Var,
     fold_results,
-    loads,
     walk,
 )
-from ....dialects.te.reduce import as_arg_reduction
 from ....dialects.te.simplify import node_of, to_affine
-from ..planning.cpu import CACHE_LINE, PAGE, Cpu
-from ..planning.nest import Table, count, extent, itemsize, most, size, sizes, stride
+from ..planning.cpu import Cpu
+from ..planning.nest import Table, count, extent, most, size, sizes
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
-from .arithmetic import apply, beats, convert, emit_call, emit_constant, pick_extreme
-from .code import I32, I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
+from .arithmetic import (
+    LONGEST_FLOAT32_SUM,
+    accumulator_dtype,
+    apply,
+    convert,
+    emit_call,
+    emit_constant,
+)
+from .code import I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
+from .rows import FoldStep, RowFolds, in_groups
 from .sizes import Sizes, value_of
-from .tile import Point, Span, TileScope, masked_span
+from .tile import Point, Span, TileScope
 
-_VECTORS_ALONG_A_ROW = 4
-_LONGEST_FLOAT32_SUM = 1 << 13
-"""Past this many terms for one accumulator, rounding errors would add up to 1e-4."""
 _RUN = 1 << 9
 _LONGEST_STEP = 100
-
-_FoldStep = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
 
 
 class Emitter:
@@ -50,6 +50,7 @@ class Emitter:
     ) -> None:
         self.code, self.builder, self.cpu = code, code.builder, cpu
         self.sizes, self.memory = sizes, Memory(code, pointers, sizes, self.value)
+        self.rows = RowFolds(self.memory, cpu, self._operand, self._combine, self._loops)
         self.on_step: Callable[[Fold], None] = lambda fold: None
         """Called in the innermost loop of each fold."""
 
@@ -136,7 +137,7 @@ class Emitter:
         lanes = self.cpu.lanes([node.dtype])
         points = scope.points(scope.free(node), point)
         if not scope.is_vector(node) and runs_along(fold, lanes):
-            results = [self._along_row(scope, node, at, lanes) for at in points]
+            results = [self.rows.fold(scope, node, at, lanes) for at in points]
         elif reduction:
             results = [[each] for each in self._reduced(scope, node, *reduction, points)]
         else:
@@ -198,7 +199,7 @@ class Emitter:
         return total
 
     def _loops(
-        self, scope: TileScope, axes: Sequence[Var], values: Sequence[Value], step: _FoldStep
+        self, scope: TileScope, axes: Sequence[Var], values: Sequence[Value], step: FoldStep
     ) -> Sequence[Value]:
         if not axes:
             return step(scope.inside(), values)
@@ -238,17 +239,17 @@ class Emitter:
             return totals
 
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
-        if _accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
+        if accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return self._loops(scope, axes, inits, step)
         in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
         terms: Any = math.prod(map(self.sizes.length, fold.axes))
         if isinstance(terms, int):
             return in_runs()
-        is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(_LONGEST_FLOAT32_SUM))
+        is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(LONGEST_FLOAT32_SUM))
         return self.code.either(is_long, in_runs, partial(self._loops, scope, axes, inits, step))
 
     def _summed_in_runs(
-        self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: _FoldStep
+        self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: FoldStep
     ) -> list[Value]:
         """Splits a long float32 sum into short partial sums, and adds those in float64."""
         code, zeros = self.code, [constant(each.type, 0) for each in inits]
@@ -288,129 +289,7 @@ class Emitter:
             return [self._operand(inside, e, at, is_vector) for at in points for e in fold.steps]
 
         inits = [self._operand(scope, e, at, is_vector) for at in points for e in fold.inits]
-        return _in_groups(self._loops(scope, fold.axes, inits, step), len(fold.inits))
-
-    def _along_row(
-        self, scope: TileScope, node: FoldResult, point: Point, lanes: int
-    ) -> Sequence[Value]:
-        """Vectorises a fold along its own last axis, and then reduces across the lanes."""
-        fold, axis = node.fold, node.fold.axes[-1]
-        across = replace(scope, lane_axis=axis, lanes=lanes)
-        if (reduction := fold.as_reduction()) is None:
-            return self._extreme_of_row(across, fold, point)
-        primitive, term = reduction
-        dtype = _accumulator_dtype(
-            primitive, term, most(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
-        )
-        neutral = constant(scalar_type(dtype), _neutral(primitive, dtype))
-        (total,) = self._sweep(
-            across,
-            fold,
-            point,
-            [self.code.splat(neutral, lanes)],
-            lambda inside, at, values: [
-                self._combine(inside, primitive, values[0], term, at, dtype)
-            ],
-            lambda a, b: [apply(self.code, primitive, dtype, [*a, *b])],
-        )
-        init = convert(self.code, self.value(scope, fold.inits[0], point), node.dtype, dtype)
-        return [
-            convert(self.code, apply(self.code, primitive, dtype, [init, total]), dtype, node.dtype)
-        ]
-
-    def _extreme_of_row(self, scope: TileScope, fold: Fold, point: Point) -> list[Value]:
-        """A vectorised argmax or argmin. Indices are 32-bit if they fit, to save registers."""
-        code, builder, (axis,) = self.code, self.builder, fold.axes
-        term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
-        index = I32 if most([axis]) < 1 << 31 else I64
-
-        def advance(inside: TileScope, at: Point, best: Sequence[Value]) -> list[Value]:
-            value = self._operand(inside, term, at, True)
-            start = code.splat(builder.trunc(inside.spans[axis].start, index), scope.lanes)
-            ramp = vector_constant(index, range(at[axis], at[axis] + scope.lanes))
-            wins = beats(code, term.dtype, largest, value, best[0])
-            return [builder.select(wins, *e) for e in zip((value, builder.add(start, ramp)), best)]
-
-        worst = self._operand(scope, fold.inits[0], point, True)
-        neutral = [worst, code.splat(index(0), scope.lanes)]
-        merge = partial(pick_extreme, code, term.dtype, largest)
-        value, position = self._sweep(scope, fold, point, neutral, advance, merge)
-        return [value, builder.zext(position, I64)]
-
-    def _sweep(
-        self,
-        scope: TileScope,
-        fold: Fold,
-        point: Point,
-        neutral: Sequence[Value],
-        advance: Callable[[TileScope, Point, Sequence[Value]], Sequence[Value]],
-        merge: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
-    ) -> list[Value]:
-        """Reduces a row with several independent vector accumulators, to hide latency."""
-        code, lanes, width, (*outer, axis) = self.code, scope.lanes, len(neutral), fold.axes
-        vectors = min(_VECTORS_ALONG_A_ROW, -(-size(axis) // lanes))
-        length = vectors * lanes
-        whole = value_of(self.sizes.length(axis) // length * length)
-
-        def run(inside: TileScope, span: Span, values: Sequence[Value]) -> list[Value]:
-            inside, groups = inside.inside({axis: span}), _in_groups(values, width)
-            self._prefetch_next_page(inside, fold, point)
-            for index, offset in enumerate(range(0, span.length, lanes)):
-                at, before = {**point, axis: offset}, groups[index]
-                groups[index] = advance(inside, at, before)
-                if (active := inside.active_lanes(at)) != lanes:
-                    mask = code.first_lanes(active, lanes)
-                    groups[index] = [
-                        self.builder.select(mask, *e) for e in zip(groups[index], before)
-                    ]
-            return [value for group in groups for value in group]
-
-        def row(inside: TileScope, values: Sequence[Value]) -> Sequence[Value]:
-            def last(at: Value, values: Sequence[Value]) -> list[Value]:
-                return run(inside, masked_span(code, at, self._end(axis), lanes), values)
-
-            values = code.carry_if_any(
-                I64(0), whole, length, values, lambda at, v: run(inside, Span(at, length), v)
-            )
-            if axis.is_open:
-                return code.carry_if_any(whole, self._end(axis), lanes, values, last)
-            return run(inside, Span(whole, size(axis) % length), values)
-
-        totals = reduce(
-            merge, _in_groups(self._loops(scope, outer, [*neutral] * vectors, row), width)
-        )
-        while (half := totals[0].type.count // 2) > 0:
-            totals = merge(
-                *([code.shuffle(e, e, range(n, n + half)) for e in totals] for n in (0, half))
-            )
-        return [self.builder.extract_element(each, I32(0)) for each in totals]
-
-    def _prefetch_next_page(self, scope: TileScope, fold: Fold, point: Point) -> None:
-        """Prefetches a page ahead in a long read, as hardware prefetchers stop at page ends."""
-        axis = fold.axes[-1]
-        for access in (each for each in loads(fold.steps) if stride(each, axis) == 1):
-            width = itemsize(access.dtype)
-            fixed = count(each for each in access.free if each.is_loop and not each.is_open)
-            if access.free - scope.spans.keys() or fixed * width <= self.cpu.l2_bytes:
-                continue
-            if (place := self.memory.locate(scope, access, {**point, axis: 0})) is not None:
-                for offset in range(0, scope.spans[axis].length, CACHE_LINE // width):
-                    self.code.prefetch(self.memory.pointer(access, place, PAGE // width + offset))
-
-
-def _in_groups(values: Sequence[Value], width: int) -> list[Sequence[Value]]:
-    return [values[start : start + width] for start in range(0, len(values), width)]
+        return in_groups(self._loops(scope, fold.axes, inits, step), len(fold.inits))
 
 
 _UNROLLED = Span()
-
-
-def _accumulator_dtype(primitive: str, term: Expr, terms: int) -> str:
-    is_long = primitive == "add" and terms > _LONGEST_FLOAT32_SUM
-    return "float64" if is_long and term.dtype == "float32" else term.dtype
-
-
-def _neutral(primitive: str, dtype: str) -> float:
-    if primitive in ("max", "min"):
-        return (te.min_value if primitive == "max" else te.max_value)(dtype).value
-    return {"mul": 1, "and": 1 if dtype == "bool" else -1}.get(primitive, 0)

@@ -1,0 +1,155 @@
+"""Vectorises a fold along its own last axis: a reduction or a search of a contiguous row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import cast
+
+from ....dialects import te
+from ....dialects.te.expr import Expr, Fold, FoldResult, Var, loads
+from ....dialects.te.reduce import as_arg_reduction
+from ..planning.cpu import CACHE_LINE, PAGE, Cpu
+from ..planning.nest import count, extent, itemsize, most, size, stride
+from .access import Memory
+from .arithmetic import accumulator_dtype, apply, beats, convert, pick_extreme
+from .code import I32, I64, Value, constant, scalar_type, vector_constant
+from .sizes import value_of
+from .tile import Point, Span, TileScope, masked_span
+
+_VECTORS_ALONG_A_ROW = 4
+
+FoldStep = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
+
+
+class RowFolds:
+    def __init__(
+        self,
+        memory: Memory,
+        cpu: Cpu,
+        operand: Callable[[TileScope, Expr, Point, bool], Value],
+        combine: Callable[[TileScope, str, Value, Expr, Point, str], Value],
+        loops: Callable[[TileScope, Sequence[Var], Sequence[Value], FoldStep], Sequence[Value]],
+    ) -> None:
+        """The three functions are the emitter's own."""
+        self.code, self.builder, self.sizes = memory.code, memory.builder, memory.sizes
+        self.memory, self.cpu = memory, cpu
+        self._operand, self._combine, self._loops = operand, combine, loops
+
+    def fold(self, scope: TileScope, node: FoldResult, point: Point, lanes: int) -> Sequence[Value]:
+        """Vectorises a fold along its own last axis, and then reduces across the lanes."""
+        fold, axis = node.fold, node.fold.axes[-1]
+        across = replace(scope, lane_axis=axis, lanes=lanes)
+        if (reduction := fold.as_reduction()) is None:
+            return self._extreme_of_row(across, fold, point)
+        primitive, term = reduction
+        dtype = accumulator_dtype(
+            primitive, term, most(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
+        )
+        neutral = constant(scalar_type(dtype), _neutral(primitive, dtype))
+        (total,) = self._sweep(
+            across,
+            fold,
+            point,
+            [self.code.splat(neutral, lanes)],
+            lambda inside, at, values: [
+                self._combine(inside, primitive, values[0], term, at, dtype)
+            ],
+            lambda a, b: [apply(self.code, primitive, dtype, [*a, *b])],
+        )
+        init = convert(
+            self.code, self._operand(scope, fold.inits[0], point, False), node.dtype, dtype
+        )
+        return [
+            convert(self.code, apply(self.code, primitive, dtype, [init, total]), dtype, node.dtype)
+        ]
+
+    def _extreme_of_row(self, scope: TileScope, fold: Fold, point: Point) -> list[Value]:
+        """A vectorised argmax or argmin. Indices are 32-bit if they fit, to save registers."""
+        code, builder, (axis,) = self.code, self.builder, fold.axes
+        term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
+        index = I32 if most([axis]) < 1 << 31 else I64
+
+        def advance(inside: TileScope, at: Point, best: Sequence[Value]) -> list[Value]:
+            value = self._operand(inside, term, at, True)
+            start = code.splat(builder.trunc(inside.spans[axis].start, index), scope.lanes)
+            ramp = vector_constant(index, range(at[axis], at[axis] + scope.lanes))
+            wins = beats(code, term.dtype, largest, value, best[0])
+            return [builder.select(wins, *e) for e in zip((value, builder.add(start, ramp)), best)]
+
+        worst = self._operand(scope, fold.inits[0], point, True)
+        neutral = [worst, code.splat(index(0), scope.lanes)]
+        merge = partial(pick_extreme, code, term.dtype, largest)
+        value, position = self._sweep(scope, fold, point, neutral, advance, merge)
+        return [value, builder.zext(position, I64)]
+
+    def _sweep(
+        self,
+        scope: TileScope,
+        fold: Fold,
+        point: Point,
+        neutral: Sequence[Value],
+        advance: Callable[[TileScope, Point, Sequence[Value]], Sequence[Value]],
+        merge: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Reduces a row with several independent vector accumulators, to hide latency."""
+        code, lanes, width, (*outer, axis) = self.code, scope.lanes, len(neutral), fold.axes
+        vectors = min(_VECTORS_ALONG_A_ROW, -(-size(axis) // lanes))
+        length = vectors * lanes
+        whole = value_of(self.sizes.length(axis) // length * length)
+
+        def run(inside: TileScope, span: Span, values: Sequence[Value]) -> list[Value]:
+            inside, groups = inside.inside({axis: span}), in_groups(values, width)
+            self._prefetch_next_page(inside, fold, point)
+            for index, offset in enumerate(range(0, span.length, lanes)):
+                at, before = {**point, axis: offset}, groups[index]
+                groups[index] = advance(inside, at, before)
+                if (active := inside.active_lanes(at)) != lanes:
+                    mask = code.first_lanes(active, lanes)
+                    groups[index] = [
+                        self.builder.select(mask, *e) for e in zip(groups[index], before)
+                    ]
+            return [value for group in groups for value in group]
+
+        def row(inside: TileScope, values: Sequence[Value]) -> Sequence[Value]:
+            def last(at: Value, values: Sequence[Value]) -> list[Value]:
+                return run(
+                    inside, masked_span(code, at, self.sizes.value(extent(axis)), lanes), values
+                )
+
+            values = code.carry_if_any(
+                I64(0), whole, length, values, lambda at, v: run(inside, Span(at, length), v)
+            )
+            if axis.is_open:
+                return code.carry_if_any(whole, self.sizes.value(extent(axis)), lanes, values, last)
+            return run(inside, Span(whole, size(axis) % length), values)
+
+        totals = reduce(
+            merge, in_groups(self._loops(scope, outer, [*neutral] * vectors, row), width)
+        )
+        while (half := totals[0].type.count // 2) > 0:
+            totals = merge(
+                *([code.shuffle(e, e, range(n, n + half)) for e in totals] for n in (0, half))
+            )
+        return [self.builder.extract_element(each, I32(0)) for each in totals]
+
+    def _prefetch_next_page(self, scope: TileScope, fold: Fold, point: Point) -> None:
+        """Prefetches a page ahead in a long read, as hardware prefetchers stop at page ends."""
+        axis = fold.axes[-1]
+        for access in (each for each in loads(fold.steps) if stride(each, axis) == 1):
+            width = itemsize(access.dtype)
+            fixed = count(each for each in access.free if each.is_loop and not each.is_open)
+            if access.free - scope.spans.keys() or fixed * width <= self.cpu.l2_bytes:
+                continue
+            if (place := self.memory.locate(scope, access, {**point, axis: 0})) is not None:
+                for offset in range(0, scope.spans[axis].length, CACHE_LINE // width):
+                    self.code.prefetch(self.memory.pointer(access, place, PAGE // width + offset))
+
+
+def in_groups(values: Sequence[Value], width: int) -> list[Sequence[Value]]:
+    return [values[start : start + width] for start in range(0, len(values), width)]
+
+
+def _neutral(primitive: str, dtype: str) -> float:
+    if primitive in ("max", "min"):
+        return (te.min_value if primitive == "max" else te.max_value)(dtype).value
+    return {"mul": 1, "and": 1 if dtype == "bool" else -1}.get(primitive, 0)
