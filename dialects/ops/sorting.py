@@ -1,12 +1,6 @@
-"""Sorting, as a stable merge sort that computes each element of a pass independently.
+"""Sorting, and the largest elements. `orders.py` has the algorithms."""
 
-A pass merges neighbouring runs. The element at one position of a merged run follows from how many
-of the elements before it come from the left run, which a binary search finds. That is
-O(n log² n) work, all of it parallel.
-"""
-
-from functools import reduce
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType, TensorType
@@ -17,85 +11,18 @@ from ..core.sizes import SizeLike, require, select
 from ..core.types import Array, TensorSpec, normalize_axis
 from ..layout.axes import Axes
 from ..rules.attributes import Attrs
-from ..rules.builder import Operand, Value, call, emit, size_from
+from ..rules.builder import Operand, Value, call, emit
 from ..rules.expand import OpCall
 from ..rules.formula import BlockBuilder
 from ..rules.properties import bool_prop, dtype_prop, int_prop, str_prop
 from ..rules.registry import OpPattern
-from ..te.bounds import clamp_index
-from ..te.expr import as_expr, same_extent
 from .base import Arrays, RelaxOp, Tensors, Types, Values, relax_op
 from .checks import check_choice, check_holds_index
-from .control import while_loop
-from .numerics import sorts_before
-from .positions import (
-    FAR,
-    along_axis,
-    converted,
-    count_leading,
-    shape_along,
-    splice,
-)
+from .layout import permute_dims
+from .orders import leading_order, permuted, sorted_order
+from .positions import along_axis, converted, shape_along, splice
 
 __all__ = ["ArgsortOp", "SortOp", "TopKOp", "argsort", "sort", "topk"]
-
-
-def _order(bb: BlockBuilder, x: Value, axis: int, descending: bool) -> Value:
-    """The positions along `axis` that put `x` in order. An open axis has a loop of passes."""
-
-    def positions(x: te.Tensor) -> te.Tensor:
-        return te.compute(x.shape, lambda *i: i[axis])
-
-    def merged(x: te.Tensor, order: te.Tensor, width: te.Extent) -> te.Tensor:
-        keys = x if same_extent(width, 1) else _permuted(x, order, axis)
-        return _merge_runs(keys, order, axis, width, descending)
-
-    def unrolled(x: te.Tensor) -> te.Tensor:
-        levels = range(max(cast(int, size) - 1, 0).bit_length())
-        return reduce(lambda order, level: merged(x, order, 1 << level), levels, positions(x))
-
-    def go_on(order: Value, width: Value) -> Value:
-        return width < size
-
-    def step(order: Value, width: Value) -> tuple[Value, Value]:
-        return bb.call_te(merged, x, order, size_from(width, low=1, high=FAR)), width * 2
-
-    if isinstance(size := x.size(axis), int):
-        return bb.call_te(unrolled, x)
-    return while_loop(go_on, step, (bb.call_te(positions, x), 1))[0]
-
-
-def _merge_runs(
-    keys: te.Tensor, order: te.Tensor, axis: int, width: te.Extent, descending: bool
-) -> te.Tensor:
-    """`order` after merging each two sorted runs of `width` keys."""
-    size = keys.shape[axis]
-
-    def element(*i: te.Expr) -> te.Expr:
-        start, rank = i[axis] // (2 * width) * (2 * width), i[axis] % (2 * width)
-        middle, end = te.minimum(start + width, size), te.minimum(start + 2 * width, size)
-
-        def is_left_first(left: te.Expr, right: te.Expr) -> te.Expr:
-            """Compares the heads of two runs. An exhausted run loses, and the left wins ties."""
-            a, b = (keys[splice(i, axis, clamp_index(at, size))] for at in (left, right))
-            overtakes = sorts_before(a, b) if descending else sorts_before(b, a)
-            return (left < middle) & ((right >= end) | ~overtakes)
-
-        def precedes(k: te.Expr) -> te.Expr:
-            return (k < rank) & is_left_first(start + k, middle + rank - 1 - k)
-
-        from_left = count_leading(width, precedes)
-        left, right = start + from_left, middle + rank - from_left
-        return order[splice(i, axis, te.select(is_left_first(left, right), left, right))]
-
-    return te.compute(keys.shape, element)
-
-
-def _permuted(x: te.Tensor, order: te.Tensor, axis: int) -> te.Tensor:
-    def element(*i: te.Expr) -> te.Expr:
-        return x[splice(i, axis, order[i])]
-
-    return te.compute(order.shape, element)
 
 
 def _numpy_order(x: Array, axis: int, descending: bool) -> Array:
@@ -115,15 +42,17 @@ class OrderingOp(RelaxOp):
         return along_axis(types[0], attrs.axis)
 
     @classmethod
+    def order(cls, bb: BlockBuilder, x: Value, attrs: Attrs) -> Value:
+        return sorted_order(bb, x, attrs.axis % x.ndim, attrs.descending)
+
+    @classmethod
     def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> te.Tensor | Tensors:
         raise NotImplementedError
 
     @classmethod
     def legalize(cls, bb: BlockBuilder, call: OpCall) -> Value | Values:
         (x,), attrs = call.args, call.attrs
-        descending = attrs.get("descending", attrs.get("largest"))
-        order = _order(bb, x, attrs.axis % x.ndim, descending)
-        return bb.call_te(cls.from_order, x, order, attrs)
+        return bb.call_te(cls.from_order, x, cls.order(bb, x, attrs), attrs)
 
 
 @relax_op
@@ -146,7 +75,7 @@ class SortOp(OrderingOp):
 
     @classmethod
     def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> te.Tensor:
-        return _permuted(x, order, attrs.axis % x.ndim)
+        return permuted(x, order, attrs.axis % x.ndim)
 
     @classmethod
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:
@@ -228,11 +157,18 @@ class TopKOp(OrderingOp):
         return both[_RETURNED[attrs.ret_type]]
 
     @classmethod
+    def order(cls, bb: BlockBuilder, x: Value, attrs: Attrs) -> Value:
+        axis, last = attrs.axis % x.ndim, x.ndim - 1
+        if axis == last:
+            return leading_order(bb, x, select(attrs.k > 0, attrs.k, x.size(axis)), attrs.largest)
+        # An opaque op's operand is stored, so the rows that this one searches are contiguous.
+        swap = [{axis: last, last: axis}.get(each, each) for each in range(x.ndim)]
+        order = topk(permute_dims(x, swap), attrs.k, last, "indices", attrs.largest, "int64")
+        return permute_dims(order, swap)
+
+    @classmethod
     def from_order(cls, x: te.Tensor, order: te.Tensor, attrs: Attrs) -> Tensors:
-        axis: int = attrs.axis % x.ndim
-        size: te.Expr = te.select(as_expr(attrs.k) > 0, attrs.k, x.shape[axis])
-        order = te.compute(splice(x.shape, axis, size), order)
-        both = _permuted(x, order, axis), converted(order, attrs.dtype)
+        both = permuted(x, order, attrs.axis % x.ndim), converted(order, attrs.dtype)
         return both[_RETURNED[attrs.ret_type]]
 
     @classmethod

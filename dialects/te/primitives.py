@@ -79,6 +79,10 @@ def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _bits(x: Any) -> Any:
+    return x.view(f"i{x.itemsize}")
+
+
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -99,6 +103,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "select": np.where,  # computes both sides
     "if": np.where,  # computes, and reads, only the side that is taken
     "cast": np.asarray,  # never to bool
+    "bits": _bits,  # of a float32 or float64, as the signed integer of its width
     **COMPARISONS,
     **FLOAT_FUNCTIONS,
 }

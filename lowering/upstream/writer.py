@@ -307,6 +307,8 @@ class BlockWriter:
         primitive, last = node.primitive, node.operands[-1]
         if primitive == "cast":
             return self._cast(self.value(last), last.dtype, node.dtype)
+        if primitive == "bits":
+            return self._pure(arith.BitcastOp(self.value(last), signless_type(node.dtype)))
         if (simpler := _decompose(node)) is not None:
             return self._emit(simpler)
         data = node.operands[primitive == "select" :]

@@ -117,6 +117,16 @@ def _to_float(op: arith.SIToFPOp | arith.UIToFPOp) -> Function:
     return convert
 
 
+def _bitcast(op: arith.BitcastOp) -> Function:
+    source, target = (storage_dtype(each.type) for each in (op.input, op.result))
+    normalize = normalizer(op.result.type)
+
+    def reinterpret(x: float) -> float:
+        return normalize(np.array(x, source).view(target).item())
+
+    return reinterpret
+
+
 def _compare_integers(op: arith.CmpiOp) -> Callable[[int, int], int]:
     name = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]
     compare, mask = getattr(operator, name[-2:]), _mask(op.lhs.type) if name[0] == "u" else -1
@@ -204,6 +214,7 @@ SCALAR_SEMANTICS: Semantics = {
     arith.SIToFPOp: _to_float,
     arith.UIToFPOp: _to_float,
     math_dialect.FmaOp: _multiply_add,
+    arith.BitcastOp: _bitcast,
     arith.CmpiOp: _compare_integers,
     arith.CmpfOp: _compare_floats,
     arith.ConstantOp: _constant,

@@ -41,6 +41,8 @@ def emit_call(code: Code, node: Call, values: Sequence[Value]) -> Value:
     primitive, (*_, last) = node.primitive, node.operands
     if primitive == "cast":
         return convert(code, values[0], last.dtype, node.dtype)
+    if primitive == "bits":
+        return code.builder.bitcast(values[0], shaped_like(scalar_type(node.dtype), values[0]))
     if primitive in ("max", "min") and is_float(node.dtype):
         # Against a constant that is not NaN, one compare and select propagates NaN.
         for (bound, value), operand in zip((values, values[::-1]), node.operands):
