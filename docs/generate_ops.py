@@ -41,12 +41,12 @@ the tensors as operands and the other parameters as properties:
 
 Unless an op says otherwise:
 
-- It takes bool, 8- to 64-bit integers and float16/32/64, of any rank, empty or with `?` sizes.
+- It takes every [dtype](limits.md#narrow-dtypes) that can run, of any rank, empty or with `?` sizes.
 - Its operands have one dtype. Nothing is promoted; a Python number takes the other operand's dtype.
 - Elementwise ops broadcast as in NumPy, and a negative axis counts from the end.
 - A reduction takes `axis`, which is all axes by default. `keepdims` leaves those with size 1.
 - Adding bools is `or`, and multiplying them is `and`.
-- Math on float16 is done in float32 and rounded once.
+- Math on floats of 16 bits or fewer is done in float32 and rounded once.
 - A `shape` may hold `value.size(axis)` where a size is known only at run time.
 
 In the examples, a list becomes a constant of int64, float32 or bool, and `run` is this:

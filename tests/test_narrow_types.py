@@ -2,6 +2,7 @@
 
 import zlib
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from xdsl_relax import ops, te
 from xdsl_relax.dialects.core.dtypes import DTYPES, computable
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import host
+from xdsl_relax.tools import relax_run
 
 NARROW = [name for name, each in DTYPES.items() if each.is_narrow]
 FLOATS = [name for name in NARROW if DTYPES[name].kind == "f"]
@@ -195,3 +197,16 @@ def test_narrow_tensors_change_layout(backend):
     assert "x2xi4>" in text
     expected = run(lambda x: ops.nn.conv2d(x, weight.astype("int32")), x.astype("int32"))
     assert_same(rx.compile(parse(text), backend)(x), expected)
+
+
+def test_relax_run_reads_and_saves_wide_arrays(tmp_path, capsys):
+    program, given, saved = (str(tmp_path / name) for name in ("p.mlir", "x.npy", "y.npz"))
+    Path(program).write_text(to_text(rx.trace(lambda x: -x, np.zeros(2, "bfloat16"))))
+    for dtype in "float32", "bfloat16":
+        np.save(given, np.array([1.5, -3], dtype))
+        relax_run.main([program, given, "--output", saved, "--backend", "numpy"])
+        with np.load(saved) as results:
+            assert_same(list(results.values()), np.float32([-1.5, 3]))
+    np.save(given, np.float32([1.001, 2]))
+    assert relax_run.main([program, given]) == 1
+    assert "cannot hold all of" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..dialects.core.dtypes import computable, is_float, is_narrow, wide_dtype
 from ..dialects.core.errors import Error
 from ..dialects.core.sizes import Dim
 from ..dialects.core.types import Array
@@ -85,7 +86,7 @@ def _run(options: argparse.Namespace) -> None:
         _save(results, options.output)
     for name, array in results:
         print(f"{_printable(name)}: {array.dtype} {array.shape}")
-        print(np.array2string(array, separator=", "))
+        print(np.array2string(computable(array), separator=", "))
     if options.profile:
         if function.why_specialized:
             print(f"\ncompiled for these shapes alone: {function.why_specialized}")
@@ -117,7 +118,17 @@ def _read_input(input: Input, text: str) -> Array:
     if input.is_scalar:
         with suppress(ValueError):
             return signature.as_array(input, json.loads(text))
-    return _read_array(text)
+    array = _read_array(text)
+    if not is_narrow(input.dtype):
+        return array
+    # A `.npy` file cannot name a narrow dtype, so it holds the raw elements, or wide ones.
+    if array.dtype == f"V{np.dtype(input.dtype).itemsize}":
+        return array.view(input.dtype)
+    with np.errstate(all="ignore"):
+        narrow = array.astype(input.dtype) if array.dtype == wide_dtype(input.dtype) else array
+    if narrow is not array and not np.array_equal(computable(narrow), array, equal_nan=True):
+        raise Error(f"{input} must be {input.dtype}, which cannot hold all of {text}")
+    return narrow
 
 
 def _read_array(path: str) -> Array:
@@ -148,9 +159,9 @@ def _fill_randomly(inputs: Sequence[Input], given: dict[int, Array]) -> None:
         if input.shape is None:
             raise Error(f"--random cannot fill {input}, since the model does not give its rank")
         shape = list(map(size_for, input.shape))
-        is_float = input.dtype.startswith("float")
+        is_real = is_float(input.dtype)
         try:
-            values = rng.random(shape, np.float32) if is_float else rng.integers(0, 2, shape, "i1")
+            values = rng.random(shape, np.float32) if is_real else rng.integers(0, 2, shape, "i1")
             given[input.position] = np.asarray(values, input.dtype)
         except (MemoryError, ValueError):
             raise Error(f"{input}, of shape {tuple(shape)}, does not fit in memory") from None
@@ -162,7 +173,7 @@ def _save(results: Sequence[tuple[str, Array]], path: Path) -> None:
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for key, (_, array) in zip(keys, results):
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, computable(array), allow_pickle=False)
     for position, (key, (name, _)) in enumerate(zip(keys, results)):
         if key != name:
             print(f"warning: result {position}, {name!a:.80}, is saved as {key}", file=sys.stderr)

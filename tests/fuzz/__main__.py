@@ -45,10 +45,14 @@ def main():
     parser.add_argument("--text", action="store_true", help="check the parsers instead")
     parser.add_argument("--open", action="store_true", help="with open sizes, branches and loops")
     parser.add_argument("--tiny", action="store_true", help="all small enough for the interpreter")
+    parser.add_argument("--narrow", action="store_true", help="all with narrow dtypes")
     options = parser.parse_args()
     faulthandler.enable()
     warnings.simplefilter("error")
-    failed, programs = 0, partial(faults_of, is_open=options.open, is_tiny=options.tiny)
+    failed, programs = (
+        0,
+        partial(faults_of, is_open=options.open, is_tiny=options.tiny, is_narrow=options.narrow),
+    )
     for seed in range(options.first, options.first + options.programs):
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
         reports = list((text_faults_of if options.text else programs)(seed, options.only))

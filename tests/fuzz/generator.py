@@ -13,6 +13,8 @@ from itertools import zip_longest
 import numpy as np
 
 import xdsl_relax as rx
+from xdsl_relax.dialects.core.dtypes import DTYPES as TABLE
+from xdsl_relax.dialects.core.dtypes import computable, integer_range, is_float
 
 from . import image_recipes as image_recipes  # which adds to RECIPES
 from .composites import COMPOSITES, WRAPPERS
@@ -25,6 +27,8 @@ DTYPES = {
     "u": ["uint8", "uint16", "uint32", "uint64"],
     "f": ["float16", "float32", "float32", "float32", "float64"],
 }
+NARROW = {k: [n for n, t in TABLE.items() if t.is_narrow and t.kind == k] for k in "iuf"}
+NARROW["f"] += ["bfloat16"] * 8
 SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7]
 AWKWARD_SIZES = [*SMALL_SIZES, 6, 8, 9, 11, 13, 15, 16, 17, 23, 31, 32, 33, 47, 48, 63, 64, 65, 129]
 NETWORK_OPS = [
@@ -35,6 +39,16 @@ NETWORK_OPS = [
     *["clip", "mean", "max", "sum", "argmax", "split", "strided_slice", "reshape", "where"],
 ]
 SIZE_OPS = [*COMPOSITES, "nonzero", "unique", "dynamic_strided_slice", "sort"]
+_ROUNDED_ONCE = [
+    "add",
+    "astype",
+    "clip",
+    "dequantize",
+    "maximum",
+    "multiply",
+    "nn.relu",
+    "subtract",
+]
 _SHADOWS = 3
 _OTHER_SIZES = 3
 
@@ -42,7 +56,7 @@ _OTHER_SIZES = 3
 class Generator(random.Random):
     """The choices that recipes make, and the tensors that they draw on."""
 
-    def __init__(self, seed, is_open, is_tiny):
+    def __init__(self, seed, is_open, is_tiny, is_narrow):
         super().__init__(seed)
         self.arrays = np.random.default_rng(seed)
         self.is_open = is_open
@@ -53,6 +67,7 @@ class Generator(random.Random):
         self.has_empties = self.chance(0.15)
         budgets = [60_000] if self.is_network else [500, 5_000, 30_000, 100_000]
         self.most_elements = 40 if self.is_tiny else self.choice(budgets)
+        self.is_narrow = is_narrow or seed % 11 == 3
         self.tensors = []
 
     def chance(self, probability=0.5):
@@ -76,6 +91,8 @@ class Generator(random.Random):
         return tuple(shape)
 
     def dtype(self, kinds="biuf"):
+        if self.is_narrow and (kind := self.choice(kinds)) in NARROW and self.chance(0.7):
+            return self.choice(NARROW[kind])
         if "f" in kinds and self.chance(0.9 if self.is_network else 0.4):
             return "float32" if self.is_network else self.choice(DTYPES["f"])
         return self.choice(DTYPES[self.choice(kinds)])
@@ -89,7 +106,7 @@ class Generator(random.Random):
 
     def pick(self, kinds="biuf", ranks=range(6)):
         """Mostly a recent tensor of such a dtype and rank."""
-        fitting = [t for t in self.tensors if t.value.dtype.kind in kinds and t.ndim in ranks]
+        fitting = [t for t in self.tensors if TABLE[t.dtype].kind in kinds and t.ndim in ranks]
         if fitting and self.chance(0.92):
             return fitting[-1] if self.chance(0.6) else self.choice(fitting)
         if self.is_network and 4 in ranks:
@@ -124,14 +141,14 @@ class Generator(random.Random):
     def new(self, shape, dtype, constant=0.4, scale=1.0):
         if math.prod(shape) > 8 * self.most_elements:
             raise TooLarge
-        kind = np.dtype(dtype).kind
+        kind = TABLE[dtype].kind
         if kind == "f":
             values = self.arrays.uniform(self.choice([-2, -2, 0.1]), 2, shape)
             values = scale * (np.round(values * 2) / 2 if self.chance(0.3) else values)
             extremes = [np.nan, np.inf, -np.inf, -0.0, 0.0]
         else:
             values = self.arrays.integers(-9 if kind == "i" else 0, 2 if kind == "b" else 10, shape)
-            extremes = [0, 1] if kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
+            extremes = [0, 1] if kind == "b" else [*integer_range(dtype), 0]
         array = np.array(values).astype(dtype)
         if self.has_extremes and array.size and self.chance():
             for _ in range(self.randint(1, 3)):
@@ -152,9 +169,9 @@ def is_refusal(error):
     return isinstance(error, rx.Error) and error.__cause__ is None
 
 
-def generate(seed, is_open=False, is_tiny=False):
+def generate(seed, is_open=False, is_tiny=False, is_narrow=False):
     """A program, and the generator that made it. A seed's first call is of the next op in turn."""
-    g, calls, names = Generator(seed, is_open, is_tiny), [], sorted(RECIPES)
+    g, calls, names = Generator(seed, is_open, is_tiny, is_narrow), [], sorted(RECIPES)
     wanted = g.randint(1, 4 if g.is_tiny else 9)
     for attempt in range(200):
         is_turn = not calls and attempt < 20 and not g.is_network
@@ -218,16 +235,21 @@ def _results(g, call, replaced):
     for value, *variants in zip(values, *shadows):
         if value.size > 3 * g.most_elements:
             raise TooLarge
-        if value.dtype.kind == "f" and magnitude(value) > (200 if value.itemsize == 2 else 1e6):
+        if is_float(value.dtype.name) and magnitude(value) > (200 if value.itemsize == 2 else 1e6):
             raise Unstable
         if any(
             e.shape != value.shape or mismatches(e, value, strictness=3).any() for e in variants
         ):
             raise Unstable
-        if value.dtype.kind == "f" and call.op not in (*EXACT, *COMPOSITES):
+        if is_float(value.dtype.name) and call.op not in (*EXACT, *COMPOSITES):
+            if value.itemsize == 1 and call.op not in _ROUNDED_ONCE:
+                raise Unstable  # One step of such a float is more than any tolerance.
             signs = 1, -1, g.arrays.choice([-1, 1], value.shape)
-            noise = np.finfo(value.dtype).eps * magnitude(value) * (1 if value.itemsize == 2 else 8)
-            variants = [np.asarray(v + s * noise, value.dtype) for v, s in zip(variants, signs)]
+            noise = float(TABLE[value.dtype.name].float_info.eps) * magnitude(value)
+            noise *= {1: 0, 2: 1}.get(value.itemsize, 8)
+            variants = [
+                np.asarray(computable(v) + s * noise, value.dtype) for v, s in zip(variants, signs)
+            ]
         results.append(Tensor(value, shadows=variants))
     return results
 

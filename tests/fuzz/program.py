@@ -7,6 +7,7 @@ import numpy as np
 
 import xdsl_relax as rx
 from xdsl_relax import ops
+from xdsl_relax.dialects.core.dtypes import is_float
 
 from .composites import COMPOSITES, WRAPPERS
 
@@ -100,8 +101,8 @@ class Program:
 
 
 def tolerance(array):
-    """Of a float result: 1e-4 of its largest finite element (or of 1), and 1e-2 in float16."""
-    return (1e-2 if array.dtype == np.float16 else 1e-4) * magnitude(array)
+    """Of a float result: 1e-4 of its largest finite element (or of 1), and more in 16 bits."""
+    return {"float16": 1e-2, "bfloat16": 4e-2}.get(array.dtype.name, 1e-4) * magnitude(array)
 
 
 def magnitude(array):
@@ -110,7 +111,7 @@ def magnitude(array):
 
 def mismatches(actual, expected, strictness=1):
     """Where two arrays of one type differ."""
-    if expected.dtype.kind != "f":
+    if not is_float(expected.dtype.name):
         return np.asarray(actual != expected)
     wide = actual.astype(float), expected.astype(float)
     return ~np.isclose(*wide, rtol=0, atol=tolerance(expected) / strictness, equal_nan=True)

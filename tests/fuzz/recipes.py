@@ -545,7 +545,8 @@ def attention_var_len(g):
 def quantization(g, kinds):
     axis = g.axis(x := g.pick(kinds, POSITIVE_RANKS))
     shape = g.choice([[], [x.shape[axis]]])
-    real, whole = (x.dtype, g.choice(["int8", "uint8"])) if kinds == "f" else ("float32", x.dtype)
+    wholes = ["int8", "uint8", *["int4", "uint4"] * g.is_narrow]
+    real, whole = (x.dtype, g.choice(wholes)) if kinds == "f" else ("float32", x.dtype)
     scale = g.wrap(np.asarray(2.0 ** g.arrays.integers(-6, 2, shape), real))
     return [x, scale, g.tensor(shape, whole), axis, whole if kinds == "f" else real], {}
 
@@ -588,7 +589,7 @@ def convolution(g, rank, transposed):
     kernel = g.choice([f"{'IO' if transposed else 'OI'}{space}"] * 3 + [f"{space}IO", f"O{space}I"])
     terms = math.prod(size) * channels // groups
     weight = weights(g, [sizes[letter] for letter in kernel], x.dtype, terms)
-    if transposed and x.value.dtype.kind == "f":
+    if transposed and "float" in x.dtype:
         # It is lowered with zeros around its input, which such a weight would make NaN.
         weight = g.wrap(np.nan_to_num(weight.value, nan=0, posinf=1, neginf=-1), constant=0.8)
     return [x, weight], options | {"groups": groups, "data_layout": layout, "kernel_layout": kernel}
