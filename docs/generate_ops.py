@@ -41,7 +41,7 @@ the tensors as operands and the other parameters as properties:
 
 Unless an op says otherwise:
 
-- It takes every [dtype](limits.md#narrow-dtypes) that can run, of any rank, empty or with `?` sizes.
+- It takes every [dtype](limits.md) that can run, of any rank, empty or with `?` sizes.
 - Its operands have one dtype. Nothing is promoted; a Python number takes the other operand's dtype.
 - Elementwise ops broadcast as in NumPy, and a negative axis counts from the end.
 - A reduction takes `axis`, which is all axes by default. `keepdims` leaves those with size 1.
