@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 export PATH := $(PATH):$(CURDIR)/.mlir/bin
+# No target reads or fills the user's cache of compiled code.
+export XDSL_RELAX_CACHE_GB := 0
 
 .PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-install fuzz demo bench clean
 

@@ -18,3 +18,4 @@ Relax = Dialect(
         ),
     ],
 )
+registry.mark_built_in()

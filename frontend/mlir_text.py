@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from io import BytesIO, TextIOWrapper
-from pathlib import Path
 from typing import Any, cast
 
 from xdsl.context import Context
@@ -210,12 +209,8 @@ def _advised(problem: str) -> str:
     return f"{problem} in xDSL: {advice}" if advice else problem
 
 
-def read_module(path: Path) -> ModuleOp:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise Error(f"cannot be read: {error.strerror}", str(path)) from None
-    return parse(SourceParser(new_context(), decode(data, str(path)), str(path)))
+def parse_module(data: bytes, name: str) -> ModuleOp:
+    return parse(SourceParser(new_context(), decode(data, name), name))
 
 
 def verify(module: ModuleOp) -> None:

@@ -1,32 +1,33 @@
-"""`compile`: from a program to a function on NumPy arrays."""
+"""`compile`: from a program to a function on NumPy arrays.
+
+The compiler is imported only if there is something to compile.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.core.errors import Error
-from ..dialects.core.types import Array, GivenShape, check_runnable
-from . import programs, reference, signature
-from .admission import admit
-from .externs import Externs, LinkError
-from .linking import Linker
+from ..dialects.core.errors import Error, LinkError
+from . import signature
+from .options import Executable, Options, Progress
+from .shipping.reuse import Compiled, Reuse
+from .shipping.sources import Source, open_source
+from .signature import Signature
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from xdsl.dialects.builtin import ModuleOp
 
-BACKENDS = ("native", "numpy", "interpreter")
-
-Executable = Callable[[Sequence[Array]], list[Array]]
-"""From C-contiguous, aligned, native-endian arrays, which it leaves alone, to fresh arrays."""
-Progress = Callable[[int, int], None]
+    from ..dialects.core.types import Array, GivenShape, TensorSpec
+    from .linking import Linker
 
 # A fork waits for a compilation to end, so that the child never inherits half of one.
 _COMPILING = threading.RLock()
@@ -36,7 +37,7 @@ os.register_at_fork(
 
 
 def compile(
-    source: ModuleOp | ModelProto | str | os.PathLike[str],
+    source: ModuleOp | ModelProto | bytes | str | os.PathLike[str] | Any,
     backend: str = "native",
     threads: int | None = None,
     *,
@@ -46,13 +47,15 @@ def compile(
     specialize: bool = False,
     externs: Mapping[str, Callable[..., Any]] | None = None,
     entry: str | None = None,
-) -> Callable[..., Any]:
+    cache: bool = True,
+) -> CompiledFunction:
     """Makes a function that takes arrays, by position or name, and gives an array or a tuple.
 
-    `source` is a module, an ONNX model, or the path of a `.mlir` or `.onnx` file. `backend` is
-    "native", "numpy" or "interpreter". The rest are for native code: the number of threads (all
-    cores by default), a lesser CPU to compile for, and whether convolutions may use Winograd's
-    method, which rounds differently.
+    `source` is a module, an ONNX model or its bytes, the path of a `.mlir` or `.onnx` file, or a
+    `torch.export.ExportedProgram`. `backend` is "native", "numpy" or "interpreter". The rest are
+    for native code: the number of threads (all cores by default), a lesser CPU to compile for, and
+    whether convolutions may use Winograd's method, which rounds differently. Native code is kept
+    on disk for later processes, unless `cache` is false.
 
     `shapes` fixes or names the sizes of inputs, which it gives by name or position. One piece of
     code serves every size that remains open. With `specialize`, or if the program cannot do
@@ -61,48 +64,50 @@ def compile(
     `externs` has a Python or `ctypes` function for each that the module only declares. `entry`
     names the function to run, which is otherwise `@main`, or else the only public one.
     """
-    options = Options(backend, threads, cpu, winograd, specialize, externs)
-    program = programs.load(source, entry)
-    program.inputs = signature.with_shapes(program.inputs, shapes)
-    function = CompiledFunction(program, options)
+    options = Options(backend, threads, cpu, winograd, specialize, externs, cache)
+    function = open_function(source, options, entry, shapes)
     function.prepare()
     return function
 
 
-@dataclass(frozen=True)
-class Options:
-    backend: str = "native"
-    threads: int | None = None
-    cpu: str | None = None
-    winograd: bool = True
-    specialize: bool = False
-    externs: Mapping[str, Callable[..., Any]] | None = None
-
-    def __post_init__(self) -> None:
-        if self.backend not in BACKENDS:
-            raise Error(f"backend must be one of {', '.join(BACKENDS)}, but is {self.backend!r}")
-        threads: Any = self.threads
-        if threads is not None and not (isinstance(threads, int | np.integer) and threads > 0):
-            raise Error(f"threads must be a positive integer, but is {threads!r}")
+def open_function(
+    given: Any,
+    options: Options,
+    entry: str | None = None,
+    shapes: Mapping[Any, GivenShape] | None = None,
+) -> CompiledFunction:
+    """A function that knows its inputs, and has compiled nothing yet."""
+    source = open_source(given, entry)
+    reuse = Reuse(source, options)
+    declared = reuse.signature()
+    inputs = signature.with_shapes(signature.with_shapes(declared.inputs, source.shapes), shapes)
+    return CompiledFunction(source, options, replace(declared, inputs=inputs), reuse)
 
 
 class CompiledFunction:
-    """Safe to call from several threads and after a fork. A pickled copy compiles when called."""
+    """Safe to call from several threads and after a fork. A pickled copy loads when called."""
 
     def __init__(
-        self, program: programs.Program, options: Options, progress: Progress | None = None
+        self, source: Source, options: Options, signature: Signature, reuse: Reuse
     ) -> None:
-        for input in program.inputs:
-            try:
-                check_runnable(input.dtype)
-            except Error as error:
-                raise Error(f"{input}: {error}") from None
-        self._program, self._options, self._progress = program, options, progress
-        self._linker = Linker(options.externs)
+        self._source, self._options, self._reuse = source, options, reuse
+        self.signature = signature
+        self.progress: Progress | None = None
         self._executables: dict[tuple[Any, ...], Executable] = {}
         self._for_all_sizes: Executable | None = None
         self.why_specialized = "that was asked for" if options.specialize else None
         """Why the function is compiled for each set of shapes, if it is."""
+        if options.externs is not None:
+            self._linker  # noqa: B018, since this checks them
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec | None]:
+        """By name, in order. A type is `None` if a model does not declare even its rank."""
+        return MappingProxyType(signature.specs(self.signature.inputs))
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec | None]:
+        return MappingProxyType(signature.specs(self.signature.outputs))
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         executable, arrays = self.bind(args, named)
@@ -113,11 +118,14 @@ class CompiledFunction:
         return results[0] if len(results) == 1 else tuple(results)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledFunction, (self._program, self._options)
+        with _COMPILING:
+            reuse = self._reuse.portable()
+        state = {"why_specialized": self.why_specialized}
+        return CompiledFunction, (reuse.source, self._options, self.signature, reuse), state
 
     def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Executable, list[Array]]:
         """The executable for these arguments, and the arguments in the form that it takes."""
-        inputs = self._program.inputs
+        inputs = self.signature.inputs
         if named or len(args) != len(inputs):
             args = signature.in_order(inputs, args, named)
         arrays = [
@@ -134,33 +142,59 @@ class CompiledFunction:
 
     def prepare(self) -> None:
         """Compiles what can be compiled before the first call."""
-        inputs = self._program.inputs
+        inputs = self.signature.inputs
         shapes = [each.shape for each in inputs if each.shape is not None]
-        if len(shapes) < len(inputs):
-            self.why_specialized = f"{next(i for i in inputs if i.shape is None)} has no rank"
-        elif all(type(size) is int for shape in shapes for size in shape):
-            self._for_shapes(list(map(tuple, shapes)))
-        else:
-            with _COMPILING:
+        with _COMPILING:
+            if len(shapes) < len(inputs):
+                self.why_specialized = f"{next(i for i in inputs if i.shape is None)} has no rank"
+            elif all(type(size) is int for shape in shapes for size in shape):
+                self._for_shapes(list(map(tuple, shapes)), is_last=True)
+                return
+            elif not self.why_specialized and self._for_all_sizes is None:
                 try:
-                    if not self.why_specialized and self._for_all_sizes is None:
-                        self._for_all_sizes = self._compile(shapes)
+                    self._for_all_sizes = self._executable(shapes, is_last=True)
                 except LinkError:
                     raise
                 except Error as error:
                     self.why_specialized = str(error)
+            if self.why_specialized:
+                self._source.hold()
 
-    def _for_shapes(self, shapes: Sequence[GivenShape]) -> Executable:
-        key = tuple((n, np.dtype(each.dtype)) for n, each in zip(shapes, self._program.inputs))
+    def _for_shapes(self, shapes: Sequence[GivenShape], is_last: bool = False) -> Executable:
+        key = tuple(zip(shapes, self.signature.dtypes))
         with _COMPILING:
             if key not in self._executables:
-                self._executables[key] = self._compile(shapes)
+                self._executables[key] = self._executable(shapes, is_last)
             return self._executables[key]
 
-    def _compile(self, shapes: Sequence[GivenShape]) -> Executable:
-        function = self._program.specialize(shapes)
+    def _executable(self, shapes: Sequence[GivenShape], is_last: bool) -> Executable:
+        """`is_last` if it is to serve every call, so that the source is no longer needed."""
+        externs = self._linker.externs if self._options.externs else None
+        executable, outputs = self._reuse.find(shapes, externs) or self._compile(shapes, is_last)
+        if is_last:
+            self.signature = replace(self.signature, outputs=outputs)
+            self._source.set_aside()
+        return executable
+
+    def _compile(self, shapes: Sequence[GivenShape], is_last: bool) -> Compiled:
+        from . import backends
+        from .admission import admit
+
+        function = self._source.load().specialize(shapes)
+        if is_last:
+            self._source.set_aside()
         admit(function)
-        return _prepare(function, self._linker.link(function), self._options, self._progress)
+        outputs = backends.inferred_outputs(function, self.signature.outputs)
+        externs = self._linker.link(function)
+        executable = backends.prepare(function, externs, self._options, self.progress)
+        self._reuse.keep(shapes, executable, outputs)
+        return executable, outputs
+
+    @cached_property
+    def _linker(self) -> Linker:
+        from .linking import Linker
+
+        return Linker(self._options.externs)
 
 
 def _plain(array: Array) -> Array:
@@ -171,25 +205,3 @@ def _plain(array: Array) -> Array:
         return np.array(array, array.dtype.newbyteorder("="), order="C")
     except MemoryError:
         raise Error(f"an input needs {array.nbytes / 1e9:,.1f} GB of memory, as a copy") from None
-
-
-def _prepare(
-    function: func.FuncOp, externs: Externs, options: Options, progress: Progress | None
-) -> Executable:
-    # Each backend is imported on use: LLVM and the interpreter's dialects are slow to load.
-    if options.backend == "interpreter":
-        from . import interpreter
-
-        return interpreter.prepare(
-            cast(ModuleOp, function.parent_op()), function.sym_name.data, externs
-        )
-    if programs.is_lowered(function):
-        raise Error("a program on memrefs is already lowered: only the interpreter backend runs it")
-    if options.backend == "numpy":
-        return reference.prepare(function, externs)
-    from . import native
-
-    threads = options.threads and int(options.threads)
-    return native.prepare(
-        function, threads, options.cpu, options.winograd, progress, externs=externs
-    )

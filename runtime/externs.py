@@ -7,16 +7,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..dialects.core.errors import Error
+from ..dialects.core.errors import Error, LinkError
 from ..dialects.core.types import Array, TensorSpec
 from ..dialects.rules.externs import checked_results, listed, read_only
 from ..dialects.rules.registry import blame
 
 _C_FUNCTION: Any = ctypes.CFUNCTYPE(None).__base__
-
-
-class LinkError(Error):
-    """An outside call has no function that suits it, whatever the sizes are."""
 
 
 @dataclass(frozen=True)

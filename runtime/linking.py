@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
-from ..dialects.core.errors import Error, located
+from ..dialects.core.errors import Error, LinkError, located
 from ..dialects.core.types import Array, TensorSpec
 from ..dialects.rules import registry
 from ..dialects.rules.analysis import SizeAnalysis
@@ -35,7 +35,7 @@ from ..lowering.upstream.outside_calls import call_instead, group_results
 from ..lowering.upstream.writer import BlockWriter
 from ..passes.fold_constants import FoldConstantsPass
 from ..passes.partition.backends import find_backend
-from .externs import Extern, Externs, LinkError
+from .externs import Extern, Externs
 
 
 class Linker:
@@ -44,11 +44,11 @@ class Linker:
     def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
         if not isinstance(cast(object, functions), Mapping | None):
             raise Error(f"`externs` must map names to functions, but is {functions!r:.80}")
-        self._externs = Externs()
+        self.externs = Externs()
         for name, function in (functions or {}).items():
             if not callable(function):
                 raise Error(f"externs[{name!r}] must be a function, but is {function!r:.80}")
-            self._externs[name] = Extern(f"@{name}", function)
+            self.externs[name] = Extern(f"@{name}", function)
         self._groups: dict[str, str] = {}
 
     def link(self, main: func.FuncOp, resolves: bool = True) -> Externs:
@@ -63,12 +63,12 @@ class Linker:
         for call in module.walk() if resolves else ():
             if (name := extern_name(call)) is not None:
                 with located(call):
-                    _check_call(call, self._externs[name])
-        return self._externs
+                    _check_call(call, self.externs[name])
+        return self.externs
 
     def _add(self, extern: Extern) -> str:
         """Enters a function under a name that no user's can have."""
-        self._externs[name := f"{extern.name} \N{NUMERO SIGN}{len(self._externs)}"] = extern
+        self.externs[name := f"{extern.name} \N{NUMERO SIGN}{len(self.externs)}"] = extern
         return name
 
     def _link_groups(self, main: func.FuncOp, module: ModuleOp, resolves: bool) -> None:

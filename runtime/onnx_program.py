@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from onnx import ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 from xdsl.dialects import func
 
 from ..dialects.core.errors import Error
 from ..dialects.core.types import GivenShape
 from ..frontend.onnx.importer import check_ops, from_onnx
-from ..frontend.onnx.model import Source, graph_inputs, load_model, read_sizes, read_type, text
-from .signature import Input
+from ..frontend.onnx.model import graph_inputs, load_model, read_sizes, read_type, text
+from .signature import Input, Output
 
 
 class OnnxProgram:
-    def __init__(self, source: Source, entry: str | None = None) -> None:
+    def __init__(self, model: ModelProto, entry: str | None = None) -> None:
         if entry not in (None, "main"):
             raise Error(f"an ONNX model has only the function @main, and none named {entry!r}")
-        self.model = load_model(source)
+        self.model = load_model(model)
         try:
             self.inputs = [_input(*each) for each in enumerate(graph_inputs(self.model))]
         except Error:
@@ -26,11 +26,24 @@ class OnnxProgram:
         shapes = [each.shape for each in self.inputs]
         if any(shape is None or not all(type(n) is int for n in shape) for shape in shapes):
             check_ops(self.model)
-        self.output_names = [text(each.name) for each in self.model.graph.output]
+        self.outputs = [_output(*each) for each in enumerate(self.model.graph.output)]
 
     def specialize(self, shapes: Sequence[GivenShape]) -> func.FuncOp:
         named = {each.name or "": shape for each, shape in zip(self.inputs, shapes)}
         return next(op for op in from_onnx(self.model, named).ops if isinstance(op, func.FuncOp))
+
+    def digest(self) -> None:
+        """A model is known by its bytes, and is held like this only if it is too large for that."""
+
+    def set_aside(self) -> None:
+        pass
+
+
+def _output(position: int, declared: ValueInfoProto) -> Output:
+    try:
+        return Output(position, text(declared.name), read_type(declared)[1], read_sizes(declared))
+    except Error:
+        return Output(position, text(declared.name), None, None)
 
 
 def _input(position: int, declared: ValueInfoProto) -> Input:

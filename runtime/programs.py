@@ -1,14 +1,12 @@
 """The programs that `compile` takes, behind one face, and the kind that is a module."""
 
-import copy
-import os
-import sys
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from io import StringIO
-from pathlib import Path
-from typing import Any, Protocol
+from io import BytesIO, StringIO
+from itertools import zip_longest
+from typing import Any, Protocol, cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -16,7 +14,10 @@ from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     ArrayAttr,
     BytesAttr,
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
     DictionaryAttr,
+    FloatAttr,
     MemRefType,
     ModuleOp,
     StringAttr,
@@ -27,51 +28,43 @@ from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
 from ..dialects.core.constant import ConstantOp
-from ..dialects.core.dense import keep_constants_exact
+from ..dialects.core.dense import Dense, keep_constants_exact, make_exact
 from ..dialects.core.errors import Error, brief, located
 from ..dialects.core.resources import inline_resources
 from ..dialects.core.types import GivenShape, TensorSpec, dtype_name
 from ..dialects.rules import registry
 from ..dialects.rules.origins import Dims, get_dims
-from ..frontend.mlir_text import SourceParser, new_context, parse, read_module, verify
+from ..frontend.mlir_text import SourceParser, new_context, parse, verify
 from ..lowering.upstream.legalize import LegalizePass
 from ..lowering.upstream.outside_calls import raise_outside_calls
 from ..passes.counters import raise_counters
 from ..passes.scalars import box_scalars, boxed_type, is_scalar
 from ..passes.specialize import specialize
-from .signature import Input
+from .shipping.fingerprints import digest
+from .shipping.stash import Stash
+from .signature import Input, Output
 
 _ONNX_NAME = "onnx.name"
+_FEW_BYTES = 4096
 
 
 class Program(Protocol):
     """A private copy of a user's program. It pickles."""
 
     inputs: list[Input]
-    output_names: list[str]
+    outputs: list[Output]
 
     def specialize(self, shapes: Sequence[GivenShape]) -> func.FuncOp:
         """The program for inputs of such shapes, as a new function in a module of its own."""
         ...
 
+    def digest(self) -> str | None:
+        """Differs for any two programs that differ. `None` if that cannot be told."""
+        ...
 
-def load(source: Any, entry: str | None = None) -> Program:
-    if isinstance(source, ModuleOp):
-        return ModuleProgram(source.clone(), entry)
-    if isinstance(source, str | os.PathLike):
-        path = Path(str(os.fspath(source)))  # pyright: ignore[reportUnknownArgumentType]
-        if path.suffix.lower() != ".onnx":
-            return ModuleProgram(read_module(path), entry)
-        from .onnx_program import OnnxProgram
-
-        return OnnxProgram(path, entry)
-    # Whoever holds a model has imported onnx, which is optional.
-    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
-        from .onnx_program import OnnxProgram
-
-        return OnnxProgram(copy.deepcopy(source), entry)
-    kind = type(source).__name__
-    raise Error(f"expected a module, an ONNX model or a path to either, but got a {kind}")
+    def set_aside(self) -> None:
+        """Frees the memory of the weights until they are next needed."""
+        ...
 
 
 class ModuleProgram:
@@ -82,6 +75,7 @@ class ModuleProgram:
         raise_counters(module)
         raise_outside_calls(module)
         self.module, self.text = module, ""
+        self._aside: _WeightsAside | None = None
         function = entry_function(module, entry)
         self.entry = function.sym_name.data
         results = function.function_type.outputs
@@ -95,18 +89,31 @@ class ModuleProgram:
                 )
                 for n, (each, dims) in enumerate(zip(function.args, get_dims(function)))
             ]
-            for type in results:
-                _describe(type)
+            self.outputs = [
+                Output(n, _name(function.res_attrs, n) or f"result{n}", *_describe(type))
+                for n, type in enumerate(results)
+            ]
         if not is_lowered(function):
             box_scalars(function)
-        self.output_names = [
-            _name(function.res_attrs, n) or f"result{n}" for n in range(len(results))
-        ]
 
     @cached_property
     def module(self) -> ModuleOp:
-        """After unpickling: parsed when first needed, since a pool hangs if unpickling raises."""
+        """After `set_aside`, or after unpickling."""
+        if (aside := self._aside) is not None:
+            self._aside = None
+            return aside.restore()
         return parse(SourceParser(new_context(), self.text, "<pickled>"))
+
+    def digest(self) -> str:
+        stream = StringIO()
+        _DigestPrinter(stream, print_generic_format=True, print_debuginfo=True).print_op(
+            self.module
+        )
+        return digest([ascii((stream.getvalue(), self.entry)).encode()])
+
+    def set_aside(self) -> None:
+        if "module" in vars(self):
+            self._aside = _WeightsAside(vars(self).pop("module"))
 
     def __getstate__(self) -> dict[str, Any]:
         """As text, because pickle would recurse along the ops."""
@@ -124,6 +131,43 @@ class ModuleProgram:
         if is_lowered(function):
             return entry_function(self.module.clone(), self.entry)
         return specialize(function, [TensorSpec(n, i.dtype) for n, i in zip(shapes, self.inputs)])
+
+
+class _DigestPrinter(Printer):
+    """Prints numbers by their bits, and many of them as a digest."""
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        if isinstance(attribute, DenseIntOrFPElementsAttr | DenseArrayBase):
+            dense = cast(Dense, attribute)
+            self.print_string(f"{dense.name}<{digest([dense.data.data])}>")
+            attribute = dense.parameters[0]
+        elif isinstance(attribute, FloatAttr):
+            self.print_string(struct.pack("d", attribute.value.data).hex())
+        super().print_attribute(cast(Attribute, attribute))
+
+
+class _WeightsAside:
+    """A module whose large constants have moved to a stash."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        held = [(op, key, each) for op in module.walk() for key, each in op.properties.items()]
+        large = [
+            (op, key, cast(Dense, each))
+            for op, key, each in held
+            if isinstance(each, DenseIntOrFPElementsAttr) and len(each.data.data) > _FEW_BYTES
+        ]
+        self._module, self._stash = module, Stash(*(each.data.data for *_, each in large))
+        self._stash.set_aside()
+        self._places = [(op, key, each.type, len(each.data.data)) for op, key, each in large]
+        for op, key, _ in large:
+            del op.properties[key]
+
+    def restore(self) -> ModuleOp:
+        stream = BytesIO(self._stash.read())
+        for op, key, type, nbytes in self._places:
+            data = BytesAttr(stream.read(nbytes))
+            op.properties[key] = make_exact(DenseIntOrFPElementsAttr(type, data))
+        return self._module
 
 
 def _built_in_ops() -> tuple[str, ...]:
@@ -168,5 +212,7 @@ def _describe(type: Attribute, dims: Dims = ()) -> tuple[str, GivenShape]:
         raise Error(
             f"a function that is run takes and gives ranked tensors and scalars, not {type}"
         )
-    shape = tuple(dim if n == DYNAMIC_INDEX else n for n, dim in zip(type.get_shape(), dims))
+    shape = tuple(
+        dim if n == DYNAMIC_INDEX else n for n, dim in zip_longest(type.get_shape(), dims)
+    )
     return dtype_name(type.element_type), shape

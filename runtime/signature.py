@@ -1,8 +1,10 @@
-"""What a program takes, and the checks of a call against that."""
+"""What a program takes and gives, and the checks of a call against that."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -10,7 +12,9 @@ from ..dialects.core.errors import Error
 from ..dialects.core.limits import MAX_OPEN_SIZE
 from ..dialects.core.masks import unmasked_array
 from ..dialects.core.sizes import Dim
-from ..dialects.core.types import Array, GivenShape, narrowed
+
+if TYPE_CHECKING:
+    from ..dialects.core.types import Array, GivenShape, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,47 @@ class Input:
 
     def __str__(self) -> str:
         return f"input {self.position}" if self.name is None else f"input `{self.name}`"
+
+
+@dataclass(frozen=True)
+class Output:
+    position: int
+    name: str
+    dtype: str | None
+    shape: GivenShape | None
+    """Both are `None` until it is compiled, if a model does not declare them."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    dtypes: Sequence[np.dtype[Any]] = field(init=False)
+    """Those of the inputs. Unpickling one imports the package that defines it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtypes", [np.dtype(each.dtype) for each in self.inputs])
+
+
+def labels(tensors: Sequence[Input | Output]) -> list[str]:
+    """A distinct name for each: its own if that is free, or else one with its position."""
+    first = {each.name: each.position for each in reversed(tensors)}
+    found: list[str] = []
+    for each in tensors:
+        label = each.name
+        while label is None or first.setdefault(label, each.position) != each.position:
+            label = f"input{each.position}" if label is None else f"{label}_{each.position}"
+        found.append(label)
+    return found
+
+
+def specs(tensors: Sequence[Input | Output]) -> dict[str, TensorSpec | None]:
+    from ..dialects.core.types import TensorSpec
+
+    return {
+        label: None if each.shape is None else TensorSpec(each.shape, each.dtype)
+        for label, each in zip(labels(tensors), tensors)
+    }
 
 
 def in_order(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -47,7 +92,8 @@ def find(inputs: Sequence[Input], name: str) -> Input:
     for each in inputs:
         if each.name == name:
             return each
-    names = [each.name for each in inputs if each.name is not None]
+    if name in (names := labels(inputs)):
+        return inputs[names.index(name)]
     raise Error(f"the program has no input named `{name}`, only {names}")
 
 
@@ -57,11 +103,24 @@ def as_array(input: Input, value: Any) -> Array:
         is_number = input.is_scalar and type(value) in (bool, int, float)
         if is_number and np.result_type(value, input.dtype) == input.dtype:
             return np.array(value, input.dtype)
-        return unmasked_array(value, str(input))
+        return unmasked_array(_through_dlpack(value), str(input))
     except OverflowError:
         raise Error(f"{input} must be {input.dtype}, which cannot hold {value!r:.80}") from None
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise Error(f"{input} must be an array: {error}") from None
+
+
+def _through_dlpack(value: Any) -> Any:
+    """A view of the same memory, if the value offers one."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return cast(Any, value)
+    try:
+        # PyTorch can mark a view as negated, and leaves that mark out of what it exports.
+        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+    except (BufferError, TypeError, RuntimeError):
+        if not hasattr(value, "__array__"):  # which may copy from a device
+            raise
+        return value
 
 
 def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None) -> list[Input]:
@@ -72,6 +131,8 @@ def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None
     for key, given in (shapes or {}).items():
         is_position = isinstance(key, int) and 0 <= key < len(inputs)
         input = inputs[int(key)] if is_position else find(inputs, str(key))
+        from ..dialects.core.types import narrowed
+
         try:
             shape = narrowed(input.shape, given, input.dtype)
         except Error as error:

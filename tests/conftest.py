@@ -1,6 +1,10 @@
 import gc
+import os
 
 from hypothesis import HealthCheck, settings
+
+# Also for the processes that tests start. Those of the cache give it a folder of their own.
+os.environ["XDSL_RELAX_CACHE_GB"] = "0"
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(

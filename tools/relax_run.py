@@ -1,5 +1,7 @@
 """`relax-run`: runs a program on arrays from files."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import sys
@@ -14,13 +16,14 @@ import numpy as np
 from ..dialects.core.dtypes import computable, is_float, is_narrow, wide_dtype
 from ..dialects.core.errors import Error
 from ..dialects.core.sizes import Dim
-from ..dialects.core.types import Array
-from ..runtime import programs, signature
-from ..runtime.compiled import BACKENDS, CompiledFunction, Options, Progress
+from ..runtime import signature
+from ..runtime.compiled import open_function
+from ..runtime.options import BACKENDS, Options, Progress
 from ..runtime.signature import Input
 from .command import add_load_option, load_files, replacing, run_command
 
 if TYPE_CHECKING:
+    from ..dialects.core.types import Array
     from ..runtime.loaded.program import KernelProfile
 
 _LONGEST_KEY = 0xFFFF - len(".npy")
@@ -58,6 +61,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2, avx512 or neon")
     add("--no-winograd", action="store_true", help="compute every convolution directly")
     add("--specialize", action="store_true", help="compile for the shapes of these inputs alone")
+    add("--no-cache", action="store_true", help="neither read nor write the cache of compiled code")
     add("--profile", action="store_true", help="report each kernel's time, GFLOP/s and GB/s")
     add_load_option(parser)
     return parser
@@ -65,23 +69,29 @@ def _argument_parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> None:
     load_files(options.load)
-    program = programs.load(options.program, options.entry)
+    settings = Options(
+        options.backend,
+        options.threads,
+        options.cpu,
+        not options.no_winograd,
+        options.specialize,
+        cache=not options.no_cache,
+    )
+    function = open_function(options.program, settings, options.entry)
+    program = function.signature
     given = _read_inputs(program.inputs, [*options.input, *options.files])
     missing = [str(each) for each in program.inputs if each.position not in given]
     if missing and not options.random:
         raise Error(f"missing {', '.join(missing)}: give --input FILE for each, or --random")
-    settings = Options(
-        options.backend, options.threads, options.cpu, not options.no_winograd, options.specialize
-    )
     with _progress_line() as progress:
-        function = CompiledFunction(program, settings, progress)
+        function.progress = progress
         if missing:
             function.prepare()  # refuses inputs too large to fill
             _fill_randomly(program.inputs, given)
         executable, arrays = function.bind([given[each.position] for each in program.inputs], {})
     answer = function(*arrays)
-    values = cast(Sequence[Array], answer) if isinstance(answer, tuple) else [answer]
-    results = list(zip(program.output_names, values, strict=True))
+    values = cast("Sequence[Array]", answer) if isinstance(answer, tuple) else [answer]
+    results = list(zip((each.name for each in program.outputs), values, strict=True))
     if options.output:
         _save(results, options.output)
     for name, array in results:
@@ -224,7 +234,7 @@ def _progress_line() -> Generator[Progress]:
         show("")
 
 
-def _profile_table(kernels: Sequence["KernelProfile"]) -> str:
+def _profile_table(kernels: Sequence[KernelProfile]) -> str:
     """One row for each kernel, in the order in which they run, and one for them all."""
     rows = [(each.name, each.seconds, each.flops, each.bytes) for each in kernels]
     total = "total", sum(r[1] for r in rows), sum(r[2] for r in rows), sum(r[3] for r in rows)

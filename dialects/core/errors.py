@@ -38,6 +38,10 @@ class VerifyError(Error, VerifyException):
     """An op breaks its type relation."""
 
 
+class LinkError(Error):
+    """An outside call has no function that suits it, whatever the sizes are."""
+
+
 def exit_if_uncaught(exit: type[SystemExit]) -> None:
     """Makes each later `Error` an instance of `exit` too, for a command whose `main` is not ours.
 

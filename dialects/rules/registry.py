@@ -269,11 +269,16 @@ class TempOpAttr:
 
 
 _SCOPES: list[ExitStack] = []
+_OUTSIDE: list[object] = []
+"""Has an item for each registration in force that the table does not show."""
+_BUILT_IN: dict[str, dict[str, Any]] = {}
 
 
 def when_scope_ends(undo: Callable[..., object], *args: Any) -> None:
     """For a registration that changes something outside the table."""
+    _OUTSIDE.append(undo)
     if _SCOPES:
+        _SCOPES[-1].callback(_OUTSIDE.pop)
         _SCOPES[-1].callback(undo, *args)
 
 
@@ -281,10 +286,24 @@ def _copy(value: Any) -> Any:
     return copy.copy(value) if type(value) in (list, dict) else value
 
 
+def _state_of(op: Op) -> dict[str, Any]:
+    return {name: _copy(each) for name, each in vars(op).items()}
+
+
+def mark_built_in() -> None:
+    _BUILT_IN.update((op.name, _state_of(op)) for op in entries())
+
+
+def is_customized() -> bool:
+    """Whether an op, a rule, a converter or a back end of a user's is in force."""
+    is_changed = _BUILT_IN and {op.name: vars(op) for op in entries()} != _BUILT_IN
+    return bool(_OUTSIDE or is_changed)
+
+
 @contextmanager
 def scope() -> Generator[None]:
     """Undoes, on leaving, every registration made inside."""
-    saved = [(op, {name: _copy(each) for name, each in vars(op).items()}) for op in entries()]
+    saved = [(op, _state_of(op)) for op in entries()]
     _SCOPES.append(ExitStack())
     try:
         yield

@@ -25,7 +25,7 @@ NAME = "onnx.name"
 
 
 def from_onnx(model: Source, shapes: Shapes | None = None) -> ModuleOp:
-    """A module whose `@main` does what a model, or the file at a path, does.
+    """A module whose `@main` does what a model does, given as such, as bytes or by its path.
 
     `shapes` maps input names to shapes, which fix or rename open sizes. `None` keeps the model's.
     """

@@ -1,12 +1,14 @@
 """Reads ONNX files, and their tensors, types and attributes as Python values."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
+from google.protobuf.message import EncodeError
 from onnx import (
     AttributeProto,
     GraphProto,
@@ -34,24 +36,57 @@ _NAMELESS = {"", "?", "*", "-1", "None"}
 
 def load_model(source: Source) -> ModelProto:
     """A model with its weights. External data is read only from the model's folder."""
-    where = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    if where is None and not isinstance(source, ModelProto | bytes):
-        raise Error(f"expected a path or a ModelProto, but got {source!r:.80}")
+    if isinstance(source, ModelProto | bytes | bytearray | memoryview):
+        return parse_model(source if isinstance(source, ModelProto) else bytes(source))
+    if not isinstance(cast(object, source), str | os.PathLike):
+        raise Error(f"expected a path, a ModelProto or its bytes, but got {source!r:.80}")
+    with _reading(where := os.fspath(source)):
+        data = Path(source).read_bytes()
+    load_data_files(model := parse_model(data, where), Path(source), where)
+    return model
+
+
+def parse_model(data: ModelProto | bytes, where: str | None = None) -> ModelProto:
+    with _reading(where):
+        model = data if isinstance(data, ModelProto) else ModelProto.FromString(data)
+    if not model.graph.output:
+        raise Error("not an ONNX model, or its graph has no outputs", where)
+    return model
+
+
+def serialize(model: ModelProto) -> bytes | None:
+    """`None` for a model past protobuf's limit of 2 GB."""
     try:
-        if isinstance(source, ModelProto | bytes):
-            model = source if isinstance(source, ModelProto) else ModelProto.FromString(source)
-        else:
-            model = onnx.load(source, "protobuf", load_external_data=False)  # pyright: ignore[reportUnknownMemberType]
-            for tensor in _all_tensors(model):
-                if tensor.data_location == TensorProto.EXTERNAL:
-                    _load_external(tensor, Path(source))
+        data = model.SerializeToString()
+    except (EncodeError, ValueError):
+        return None
+    return data if len(data) <= onnx.checker.MAXIMUM_PROTOBUF else None
+
+
+def data_files(model: ModelProto) -> list[str]:
+    """The paths of the files of external weights, from the model's folder."""
+    entries = (each for tensor in _external_tensors(model) for each in tensor.external_data)
+    return list(dict.fromkeys(text(each.value) for each in entries if each.key == "location"))
+
+
+def load_data_files(model: ModelProto, path: Path, where: str | None) -> None:
+    with _reading(where):
+        for tensor in _external_tensors(model):
+            _load_external(tensor, path)
+
+
+def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    return (each for each in _all_tensors(model) if each.data_location == TensorProto.EXTERNAL)
+
+
+@contextmanager
+def _reading(where: str | None) -> Generator[None]:
+    try:
+        yield
     except OSError as error:
         raise Error(f"cannot read the model: {error.strerror or error}", where) from None
     except Exception as error:
         raise Error(f"not a readable ONNX model: {error!s:.300}", where) from None
-    if not model.graph.output:
-        raise Error("not an ONNX model, or its graph has no outputs", where)
-    return model
 
 
 def _load_external(tensor: TensorProto, model: Path) -> None:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .planning.cpu import CACHE_LINE, Cpu
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from ...dialects.core.types import Array, Shape
 
 ARENA, WEIGHTS, COUNTERS, FIRST_INPUT = range(4)
@@ -116,7 +118,7 @@ class Instructions:
     bins: list[int] = field(default_factory=list[int])
     measured: list[tuple[int, int, int]] = field(default_factory=list[tuple[int, int, int]])
     """A register, and the input and the axis whose size it must hold."""
-    outputs: list[tuple[str, Shape]] = field(default_factory=list[tuple[str, Any]])
+    outputs: list[tuple[np.dtype[Any], Shape]] = field(default_factory=list[tuple[Any, Any]])
     stops: dict[int, Stop] = field(default_factory=dict[int, Stop])
     """By position, as are `costs`."""
     costs: dict[int, Cost] = field(default_factory=dict[int, Cost])

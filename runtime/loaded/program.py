@@ -122,7 +122,7 @@ class NativeProgram:
         self._threads = threads if program.wants_threads else 1
         self._helpers = Helpers(self._threads - 1)
         self._is_guarded, self._memory_limit = guard, machine.memory_limit()
-        self._outputs = [(dtype, shape, ResultMemory(dtype)) for dtype, shape in program.outputs]
+        self._outputs = [(t.name, shape, ResultMemory(t.name)) for t, shape in program.outputs]
         self._table = np.array(program.table, np.int64)
         self._table_address = address_of(self._table)
         self._counters = np.zeros(program.counters, np.int64)

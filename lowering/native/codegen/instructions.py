@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from ....dialects.core.affine import Symbol
 from ....dialects.core.polynomials import compute
 from ....dialects.core.sizes import SizeLike, affine_of, symbols_of, typical
@@ -71,7 +73,7 @@ class _Assembler:
         for tensor in (*plan.inputs, *plan.outputs):
             self.register(plan.buffers[tensor])
         program.measured = [(self.register(s), *place) for s, place in plan.measured.items()]
-        program.outputs = [(each.dtype, each.spec.shape) for each in plan.outputs]
+        program.outputs = [(np.dtype(each.dtype), each.spec.shape) for each in plan.outputs]
         program.arena_bytes = self.arena.nbytes + CACHE_LINE
         program.temporaries = [(at, typical(b.nbytes)) for b, at in self.arena.offsets.items()]
         for number in dict.fromkeys(self.arena.bins.values()):

@@ -1,0 +1,1 @@
+"""Takes compiled code to other processes, through the disk cache and in pickles."""

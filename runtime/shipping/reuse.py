@@ -1,0 +1,157 @@
+"""Finds the code that another process has compiled for a source, and keeps ours for the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ...dialects.core.errors import Error, LinkError
+from ...dialects.core.sizes import Dim
+from .. import machine
+from ..options import Executable, Options
+from ..signature import Output, Signature
+from . import fingerprints
+from .cache import Cache
+from .sources import Source
+
+if TYPE_CHECKING:
+    from ...dialects.core.types import GivenShape
+    from ...lowering.native.binary import Binary
+    from ..externs import Externs
+
+Compiled = tuple[Executable, Sequence[Output]]
+
+
+class Reuse:
+    """The cache has two kinds of entry. One has a source's signature and names its data files.
+    The other has a binary, and its key covers the contents of those files."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self._options = source, options
+        self._binaries: dict[str, tuple[Binary, Sequence[Output]]] = {}
+        """By shapes: those that are in use here, or came in a pickle."""
+        self._compiler: str | None = None
+        """The digest of the compiler that made a pickle."""
+        self._missed: str | None = None
+        """The key that was last looked up. If it has changed by the end of a compile, no key fits."""
+
+    def signature(self) -> Signature:
+        key = self._key()
+        if key and (found := self._cache.load(key)):
+            declared, data_files = found[0]
+            self.source.add_data_files(data_files)
+            return declared
+        declared = _signature_of(self.source)
+        if key and key == self._key():
+            self._cache.store(key, (declared, list(self.source.data_files)))
+        return declared
+
+    def find(self, shapes: Sequence[GivenShape], externs: Externs | None) -> Compiled | None:
+        if self._options.backend != "native":
+            return None
+        from ...lowering.native.planning.cpu import host
+        from ..loaded.memory import aligned
+        from ..loaded.program import NativeProgram
+
+        if self._compiler and self._compiler != fingerprints.compiler_digest():
+            self._binaries.clear()
+        self._compiler = None
+        found = self._binaries.pop(_text(shapes), None)
+        if found is None or not found[0].cpu.runs_on(host()):
+            found = self._load(shapes)
+        if found is None or not found[0].cpu.runs_on(host()) or not _links(found[0], externs):
+            return None
+        binary = replace(found[0], weights=aligned(found[0].weights))
+        self._binaries[_text(shapes)] = binary, found[1]
+        threads = self._options.threads and int(self._options.threads)
+        return NativeProgram(binary, threads, externs), found[1]
+
+    def _load(self, shapes: Sequence[GivenShape]) -> tuple[Binary, Sequence[Output]] | None:
+        self._missed = key = self._binary_key(shapes)
+        if key is None or (found := self._cache.load(key)) is None:
+            return None
+        (binary, outputs), weights = found
+        return replace(binary, weights=weights), outputs
+
+    def keep(
+        self, shapes: Sequence[GivenShape], executable: Executable, outputs: Sequence[Output]
+    ) -> None:
+        """Takes what was compiled because `find` had nothing."""
+        binary: Binary | None = getattr(executable, "binary", None)
+        # A reference or a device's group is a function that only this process has.
+        if binary is None or binary.instructions.externs.keys() - (self._options.externs or ()):
+            return
+        self._binaries[_text(shapes)] = binary, outputs
+        if (key := self._binary_key(shapes)) and key == self._missed:
+            self._cache.store(key, (replace(binary, weights=None), outputs), binary.weights)
+
+    def portable(self) -> Reuse:
+        """A copy for a pickle."""
+        try:
+            source = self.source.portable()
+        except Error:  # The user's file has changed, but the code will do for a like machine.
+            if not self._binaries:
+                raise
+            source = Source(None)
+        twin = Reuse(source, self._options)
+        twin._binaries = dict(self._binaries)
+        twin._compiler = self._compiler or fingerprints.compiler_digest()
+        return twin
+
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache()
+
+    def _key(self, *parts: Any) -> str | None:
+        options = self._options
+        if options.backend != "native" or not options.cache or self._cache.bound <= 0:
+            return None
+        source = fingerprints.is_compiler_known() and self.source.digest
+        return fingerprints.key(source, *parts) if source else None
+
+    def _binary_key(self, shapes: Sequence[GivenShape]) -> str | None:
+        from ...lowering.native.planning.cpu import find_cpu
+
+        if not all(isinstance(n, int | str | Dim | None) for each in shapes for n in each):
+            return None
+        cpu = find_cpu(self._options.cpu)
+        return self._key(
+            self.source.data_files,
+            _text(shapes),
+            replace(self._options, threads=None, specialize=False, externs=None),
+            vars(cpu) | {"features": sorted(cpu.features)},
+            machine.memory_limit(),
+        )
+
+
+def _text(shapes: Sequence[GivenShape]) -> str:
+    return ascii(list(map(tuple, shapes)))
+
+
+def _signature_of(source: Source) -> Signature:
+    from ...dialects.core.types import check_runnable
+
+    program = source.load()
+    for input in program.inputs:
+        try:
+            check_runnable(input.dtype)
+        except Error as error:
+            raise Error(f"{input}: {error}") from None
+    return Signature(program.inputs, program.outputs)
+
+
+def _links(binary: Binary, externs: Externs | None) -> bool:
+    """Whether each outside call has a function that suits it. If not, compiling says where."""
+    from ...lowering.native.binary import Invoke
+
+    with suppress(LinkError):
+        for call in binary.instructions.stops.values():
+            if isinstance(call, Invoke):
+                if externs is None:
+                    return False
+                externs[call.name].check_signature([e.dtype for e in (*call.inputs, *call.results)])
+        return True
+    return False

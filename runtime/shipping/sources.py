@@ -1,0 +1,174 @@
+"""What `compile` is given. A source tells its digest without being parsed, if it can."""
+
+from __future__ import annotations
+
+import copy
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from ...dialects.core.errors import Error
+from .fingerprints import digest
+from .stash import LARGE, Stash
+
+if TYPE_CHECKING:
+    from ...dialects.core.types import GivenShape
+    from ..programs import Program
+
+
+class Source:
+    """A program that is held as it is."""
+
+    def __init__(self, program: Program | None) -> None:
+        self._program = program
+        self.data_files: dict[str, str] = {}
+        """The digest of each file of external weights, by its path from the model's folder."""
+        self.shapes: Mapping[str, GivenShape] = {}
+        """What is known of the inputs besides what the program declares."""
+
+    @cached_property
+    def digest(self) -> str | None:
+        """Stands for all but the `data_files`."""
+        return self.load().digest()
+
+    def load(self) -> Program:
+        if self._program is None:
+            raise Error("this pickle's code does not suit this machine, and its model was gone")
+        return self._program
+
+    def hold(self) -> None:
+        """Makes sure that `load` will not need the user's files."""
+
+    def set_aside(self) -> None:
+        """Frees the memory of a large program, which `load` can bring back."""
+        if self._program is not None:
+            self._program.set_aside()
+
+    def add_data_files(self, names: Iterable[str]) -> None:
+        """Takes their digests, or refuses those that have changed since that was done."""
+
+    def portable(self) -> Source:
+        """The same program for a pickle. Unpickling it parses nothing, and needs no file."""
+        return EncodedSource("pickle", Stash(pickle.dumps(self.load())))
+
+
+class EncodedSource(Source):
+    """The bytes of a program."""
+
+    def __init__(
+        self,
+        form: Literal["onnx", "mlir", "pickle"],
+        stash: Stash,
+        entry: str | None = None,
+        path: Path | None = None,
+    ) -> None:
+        super().__init__(None)
+        self._form, self._stash, self._entry, self._name = form, stash, entry, path and str(path)
+        self._path = path and path.absolute()
+        self._contents = digest(stash.chunks())
+        # Errors at run time point into text by the name of its file.
+        self.digest = ascii((form, self._contents, entry, form == "mlir" and self._name))
+
+    def load(self) -> Program:
+        if self._program is None:
+            self._program = self._parse()
+        return self._program
+
+    def _parse(self) -> Program:
+        if self._form == "pickle":
+            return pickle.loads(self._read())
+        if self._form == "mlir":
+            from ...frontend.mlir_text import parse_module
+            from ..programs import ModuleProgram
+
+            return ModuleProgram(parse_module(self._read(), str(self._name)), self._entry)
+        from ...frontend.onnx.model import data_files, load_data_files, parse_model
+        from ..onnx_program import OnnxProgram
+
+        model = parse_model(self._read(), self._name)
+        if self._path and (names := data_files(model)):
+            self.add_data_files(names)
+            load_data_files(model, self._path, self._name)
+            self.add_data_files(names)  # so the digests are of what was read
+        return OnnxProgram(model, self._entry)
+
+    def _read(self) -> bytes:
+        if digest([data := self._stash.read()]) != self._contents:
+            raise Error("has changed since `compile` was given it", self._name)
+        return data
+
+    def hold(self) -> None:
+        if self._path:
+            self.load()
+
+    def set_aside(self) -> None:
+        if self._stash.size >= LARGE or self.data_files:
+            self._program = None
+        self._stash.set_aside()
+
+    def add_data_files(self, names: Iterable[str]) -> None:
+        for name in names if self._path else ():
+            found = _digest_in(self._path or Path(), name)
+            if self.data_files.setdefault(name, found) != found:
+                raise Error(f"its data file {name!r:.80} has changed since it was read", self._name)
+
+    def portable(self) -> Source:
+        if self._form != "mlir" and not self.data_files:
+            return EncodedSource(self._form, Stash(self._read()), self._entry)
+        program = self._program or self._parse()
+        return Source(program).portable()
+
+
+def _digest_in(model: Path, name: str) -> str:
+    """Empty for a file that cannot be a model's data, which loading the model then refuses."""
+    try:
+        file = (model.parent / name).resolve()
+        folders = model.parent.resolve(), model.resolve().parent
+        if file.is_file() and any(map(file.is_relative_to, folders)):
+            return digest(Stash.of_file(file).chunks())
+    except (OSError, RuntimeError, ValueError):
+        pass
+    return ""
+
+
+def open_source(given: Any, entry: str | None = None) -> Source:
+    if isinstance(given, str | os.PathLike):
+        path = Path(os.fsdecode(given))  # pyright: ignore[reportUnknownArgumentType]
+        is_model = path.suffix.lower() == ".onnx"
+        try:
+            return EncodedSource("onnx" if is_model else "mlir", Stash.of_file(path), entry, path)
+        except OSError as error:
+            problem = "cannot read the model" if is_model else "cannot be read"
+            raise Error(f"{problem}: {error.strerror}", str(path)) from None
+    if isinstance(given, bytes | bytearray | memoryview):
+        return EncodedSource("onnx", Stash(bytes(given)), entry)  # pyright: ignore[reportUnknownArgumentType]
+    if _is_a(given, "xdsl.dialects.builtin", "ModuleOp"):
+        from ..programs import ModuleProgram
+
+        return Source(ModuleProgram(given.clone(), entry))
+    if _is_a(given, "torch.export", "ExportedProgram"):
+        from ...frontend.pytorch import to_onnx
+
+        model, shapes = to_onnx(given)
+        (source := open_source(model, entry)).shapes = shapes
+        return source
+    if _is_a(given, "onnx", "ModelProto"):
+        from ...frontend.onnx.model import serialize
+        from ..onnx_program import OnnxProgram
+
+        if (data := serialize(given)) is None:
+            return Source(OnnxProgram(copy.deepcopy(given), entry))
+        return EncodedSource("onnx", Stash(data), entry)
+    raise Error(
+        "expected a module, an ONNX model or its bytes, a path, or PyTorch's ExportedProgram, "
+        f"but got a {type(given).__name__}"
+    )
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """Imports nothing: whoever holds such a value has imported its module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
