@@ -31,7 +31,7 @@ random = np.random.default_rng(0)
 
 
 def compiled(function: Callable[..., object], *arrays: np.ndarray) -> Callable[[], np.ndarray]:
-    return partial(rx.compile(rx.trace(function, *arrays), threads=1), *arrays)
+    return partial(rx.compile(rx.trace(function, *arrays), threads=1, cache=False), *arrays)
 
 
 def print_row(start: str, ratios: Iterable[float]) -> None:

@@ -73,7 +73,7 @@ def peers(
 
 def measure(name: str, model: onnx.ModelProto, threads: int, rounds: int) -> dict[str, float]:
     inputs, start = make_inputs(model), time.perf_counter()
-    ours = partial(rx.compile(model, threads=threads, specialize=True), **inputs)
+    ours = partial(rx.compile(model, threads=threads, specialize=True, cache=False), **inputs)
     result = ours()
     compile_seconds = time.perf_counter() - start
     others = {name: partial(run, inputs) for name, run in peers(model, threads, inputs)}

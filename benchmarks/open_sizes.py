@@ -26,7 +26,7 @@ EXPORTED = Path.home() / ".cache/xdsl-relax-benchmarks/smollm2.onnx"
 
 def runners(name: str, path: str, threads: int, openvino: bool = True) -> dict[str, Runner]:
     start = time.perf_counter()
-    function = rx.compile(path, threads=threads)
+    function = rx.compile(path, threads=threads, cache=False)
     print(f"| {name}, seconds to compile | {time.perf_counter() - start:.1f} | | | | |")
 
     def ours(inputs: Inputs) -> Sequence[np.ndarray]:
@@ -79,7 +79,8 @@ def sentences(arguments: argparse.Namespace) -> None:
     grown = psutil.Process().memory_info().rss - before
     print(f"| MiniLM, MB that 40 new shapes add | {grown / 1e6:.0f} | | | | |")
     compare("MiniLM, 40 new shapes", runs, [requests[n : n + 2] for n in range(0, 40, 2)])
-    fixed, inputs = rx.compile(path, threads=arguments.threads, specialize=True), request(1, 128)
+    fixed = rx.compile(path, threads=arguments.threads, specialize=True, cache=False)
+    inputs = request(1, 128)
     both = {"open": partial(runs["xdsl-relax"], inputs), "fixed": partial(fixed, **inputs)}
     times = time_in_turns(both, rounds=40, warm_up=1)
     print(f"| MiniLM at 1 x 128, over `specialize=True` | | | | {ratio(times):.2f} | |")

@@ -23,7 +23,7 @@ print(time.perf_counter() - start)
 """
 RUN_MODEL = """
 import resource, sys, numpy, xdsl_relax
-xdsl_relax.compile(sys.argv[1])(numpy.ones((1, 3, 224, 224), "float32"))
+xdsl_relax.compile(sys.argv[1], cache=False)(numpy.ones((1, 3, 224, 224), "float32"))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 RUN_PEER = """
@@ -53,7 +53,7 @@ def main() -> None:
     print(f"loading the plug-in: {statistics.median(runs) * 1e3:.1f} ms (median of 11)")
 
     x = np.ones(8, "float32")
-    function = rx.compile(rx.trace(lambda x: x + x, x), threads=1)
+    function = rx.compile(rx.trace(lambda x: x + x, x), threads=1, cache=False)
     seconds = min(timeit.repeat(lambda: function(x), number=10_000, repeat=5)) / 10_000
     print(f"one native call on 8 elements: {seconds * 1e6:.1f} µs (best of 5 x 10,000)")
 

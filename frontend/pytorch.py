@@ -63,4 +63,4 @@ def _given_name(node: Any) -> str | None:
         for source in each
     )
     names = (known.source_name_to_debug_name.get(each.name) for each in sources)
-    return next(filter(None, names), None)
+    return next((each for each in names if each), None)

@@ -19,7 +19,7 @@ from ..dialects.core.errors import Error, LinkError
 from . import signature
 from .options import Executable, Options, Progress
 from .shipping.reuse import Compiled, Reuse
-from .shipping.sources import Source, open_source
+from .shipping.sources import ProgramSource, open_source
 from .signature import Signature
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class CompiledFunction:
     """Safe to call from several threads and after a fork. A pickled copy loads when called."""
 
     def __init__(
-        self, source: Source, options: Options, signature: Signature, reuse: Reuse
+        self, source: ProgramSource, options: Options, signature: Signature, reuse: Reuse
     ) -> None:
         self._source, self._options, self._reuse = source, options, reuse
         self.signature = signature

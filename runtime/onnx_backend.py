@@ -89,10 +89,10 @@ class RelaxBackend(Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """`backend` and `threads` are passed on to `compile`."""
+        """`backend`, `threads` and `cache` are passed on to `compile`."""
         if not cls.supports_device(device):
             raise Error(f"only the CPU is supported, not {device!r}")
-        options = {name: kwargs[name] for name in ("backend", "threads") if name in kwargs}
+        options = {name: kwargs[name] for name in ("backend", "threads", "cache") if name in kwargs}
         return PreparedModel(copy.deepcopy(load_model(model)), options)
 
     @classmethod

@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
 )
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Data
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
@@ -40,9 +40,8 @@ from ..lowering.upstream.outside_calls import raise_outside_calls
 from ..passes.counters import raise_counters
 from ..passes.scalars import box_scalars, boxed_type, is_scalar
 from ..passes.specialize import specialize
-from .shipping.fingerprints import digest
-from .shipping.stash import Stash
 from .signature import Input, Output
+from .stash import Stash, digest
 
 _ONNX_NAME = "onnx.name"
 _FEW_BYTES = 4096
@@ -104,12 +103,12 @@ class ModuleProgram:
             return aside.restore()
         return parse(SourceParser(new_context(), self.text, "<pickled>"))
 
-    def digest(self) -> str:
+    def digest(self) -> str | None:
         stream = StringIO()
-        _DigestPrinter(stream, print_generic_format=True, print_debuginfo=True).print_op(
-            self.module
-        )
-        return digest([ascii((stream.getvalue(), self.entry)).encode()])
+        printer = _DigestPrinter(stream, print_generic_format=True, print_debuginfo=True)
+        printer.print_op(self.module)
+        text = ascii((stream.getvalue(), self.entry))
+        return digest([text.encode()]) if printer.is_complete else None
 
     def set_aside(self) -> None:
         if "module" in vars(self):
@@ -136,6 +135,9 @@ class ModuleProgram:
 class _DigestPrinter(Printer):
     """Prints numbers by their bits, and many of them as a digest."""
 
+    is_complete = True
+    """Whether no attribute holds a Python object that its text might not describe."""
+
     def print_attribute(self, attribute: Attribute) -> None:
         if isinstance(attribute, DenseIntOrFPElementsAttr | DenseArrayBase):
             dense = cast(Dense, attribute)
@@ -143,6 +145,8 @@ class _DigestPrinter(Printer):
             attribute = dense.parameters[0]
         elif isinstance(attribute, FloatAttr):
             self.print_string(struct.pack("d", attribute.value.data).hex())
+        elif isinstance(attribute, Data):
+            self.is_complete &= cast(object, attribute).__module__.startswith("xdsl.")
         super().print_attribute(cast(Attribute, attribute))
 
 

@@ -9,6 +9,8 @@ cd "$scratch"
 
 "$python" -m venv venv
 export PATH="$scratch/venv/bin:$PATH" PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+export XDSL_RELAX_CACHE="$scratch/cache"
+unset XDSL_RELAX_CACHE_GB
 git clone --quiet "$root" clone
 
 try() {

@@ -213,7 +213,7 @@ NETWORKS = {
 
 def network_error(build, backend="native"):
     model, calls = build()
-    function = rx.compile(model, backend=backend)
+    function = rx.compile(model, backend=backend, cache=False)
     return np.max([relative_error(function, model, inputs) for inputs in calls])
 
 

@@ -42,7 +42,7 @@ def passes(case, backend):
     """Whether a test passes rather than being refused. A wrong value is an `AssertionError`."""
     for inputs, outputs in case.data_sets:
         try:
-            prepared = onnx_backend.prepare(case.model, backend=backend)
+            prepared = onnx_backend.prepare(case.model, backend=backend, cache=False)
             results = prepared.run([_plain(each) for each in inputs])
         except rx.Error:
             return False

@@ -332,3 +332,43 @@ def test_a_fresh_process_runs_ops_that_it_never_registered():
         function = rx.compile(rx.trace(lambda x: triple(x) + 1, OPEN), threads=1)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             assert_same(pool.submit(function, X).result(), X * 3 + 1)
+
+
+def test_a_model_may_be_bytes():
+    data = onnx.parser.parse_model(MODEL).SerializeToString()
+    for source in (data, bytearray(data), memoryview(data), rx.from_onnx(data)):
+        assert_same(rx.compile(source, backend="numpy")(2 * X, X), X)
+
+
+def test_a_function_tells_its_inputs_and_outputs():
+    n = rx.Dim("n", max=9)
+    module = rx.trace(
+        lambda x, y: (x + y, ops.reshape(x, [-1]), ops.unique(y)), rx.TensorSpec((n, 4)), X[0]
+    )
+    function = rx.compile(module, backend="numpy")
+    assert dict(function.inputs) == {"input0": rx.TensorSpec((n, 4)), "input1": rx.TensorSpec([4])}
+    assert function.outputs["result0"].sizes == function.inputs["input0"].sizes
+    assert [repr(each) for each in function.outputs.values()] == [
+        f"TensorSpec({shape}, 'float32')" for shape in ("(n, 4)", "(n * 4,)", "(None,)")
+    ]
+    assert_same(function(input1=X[0], input0=X)[0], X + X[0])
+    model = onnx.parser.parse_model(MODEL)
+    model.graph.output.append(model.graph.output[0])
+    function = rx.compile(model, backend="numpy", shapes={"b": (1, 4), "self": (5, 4)})
+    assert list(function.inputs) == ["self", "b"]
+    assert dict(function.outputs) == dict.fromkeys(["y", "y_1"], rx.TensorSpec((5, 4)))
+
+
+class Exported:
+    """Has DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_an_input_with_dlpack_is_not_copied():
+    function = rx.compile(rx.trace(ops.negative, X), backend="numpy")
+    assert np.shares_memory(function.bind([Exported(X)], {})[1][0], X)
+    assert_same(function(Exported(X[::-1])), -X[::-1])
+    with refused("input 0 must be an array"):
+        function(Exported(X.astype(">f4")))

@@ -22,9 +22,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...dialects.core.errors import Error
-from ..loaded.memory import aligned
-from .fingerprints import digest
-from .stash import read_chunks
+from ..stash import digest, read_chunks
 
 if TYPE_CHECKING:
     from ...dialects.core.types import Array
@@ -68,7 +66,7 @@ class Cache:
             os.utime(path)
         _log.info("%s is loaded", path)
         start = _HEADER + int.from_bytes(header[_CHECKSUM:], "little")
-        return pickle.loads(data[_HEADER:start]), aligned(np.frombuffer(data, np.uint8)[start:])
+        return pickle.loads(data[_HEADER:start]), np.frombuffer(data, np.uint8)[start:]
 
     def store(self, key: str, value: object, weights: Array | None = None) -> None:
         path, pickled = self._folder / f"{key}.relax", pickle.dumps(value)

@@ -2,14 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-from blake3 import blake3
 
 from ...dialects.core import IMPORTED_AT
+from ..stash import digest
 
 _ROOT = Path(__file__).parents[2]
 _FOLDERS = ("dialects", "passes", "lowering", "frontend", "runtime")
@@ -17,13 +14,6 @@ _LIBRARIES = ("xdsl", "numpy", "llvmlite", "ml_dtypes", "onnx")
 _CLOCK_TICK = 10**7
 """In nanoseconds. The time of a change to a file may be this much too early."""
 _REGISTRY = __name__.replace("runtime.shipping.fingerprints", "dialects.rules.registry")
-
-
-def digest(chunks: Iterable[Any]) -> str:
-    hash = blake3()
-    for each in chunks:
-        hash.update(each)
-    return hash.hexdigest()
 
 
 def key(*parts: object) -> str:

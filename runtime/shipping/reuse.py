@@ -15,7 +15,7 @@ from ..options import Executable, Options
 from ..signature import Output, Signature
 from . import fingerprints
 from .cache import Cache
-from .sources import Source
+from .sources import ProgramSource
 
 if TYPE_CHECKING:
     from ...dialects.core.types import GivenShape
@@ -23,20 +23,22 @@ if TYPE_CHECKING:
     from ..externs import Externs
 
 Compiled = tuple[Executable, Sequence[Output]]
+_PLAIN_SIZES: Any = int | str | Dim | None
+"""Those whose `repr` says all about them."""
 
 
 class Reuse:
     """The cache has two kinds of entry. One has a source's signature and names its data files.
     The other has a binary, and its key covers the contents of those files."""
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: ProgramSource, options: Options) -> None:
         self.source, self._options = source, options
         self._binaries: dict[str, tuple[Binary, Sequence[Output]]] = {}
         """By shapes: those that are in use here, or came in a pickle."""
         self._compiler: str | None = None
         """The digest of the compiler that made a pickle."""
         self._missed: str | None = None
-        """The key that was last looked up. If it has changed by the end of a compile, no key fits."""
+        """The key that was last looked up, which must still hold when the compile has ended."""
 
     def signature(self) -> Signature:
         key = self._key()
@@ -95,7 +97,7 @@ class Reuse:
         except Error:  # The user's file has changed, but the code will do for a like machine.
             if not self._binaries:
                 raise
-            source = Source(None)
+            source = ProgramSource(None)
         twin = Reuse(source, self._options)
         twin._binaries = dict(self._binaries)
         twin._compiler = self._compiler or fingerprints.compiler_digest()
@@ -115,7 +117,7 @@ class Reuse:
     def _binary_key(self, shapes: Sequence[GivenShape]) -> str | None:
         from ...lowering.native.planning.cpu import find_cpu
 
-        if not all(isinstance(n, int | str | Dim | None) for each in shapes for n in each):
+        if not all(isinstance(n, _PLAIN_SIZES) for each in shapes for n in each):
             return None
         cpu = find_cpu(self._options.cpu)
         return self._key(
@@ -131,7 +133,7 @@ def _text(shapes: Sequence[GivenShape]) -> str:
     return ascii(list(map(tuple, shapes)))
 
 
-def _signature_of(source: Source) -> Signature:
+def _signature_of(source: ProgramSource) -> Signature:
     from ...dialects.core.types import check_runnable
 
     program = source.load()

@@ -7,20 +7,22 @@ import os
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...dialects.core.errors import Error
-from .fingerprints import digest
-from .stash import LARGE, Stash
+from ..stash import Stash, digest
 
 if TYPE_CHECKING:
     from ...dialects.core.types import GivenShape
     from ..programs import Program
 
+_Form = Literal["onnx", "mlir", "pickle"]
 
-class Source:
+
+class ProgramSource:
     """A program that is held as it is."""
 
     def __init__(self, program: Program | None) -> None:
@@ -51,23 +53,24 @@ class Source:
     def add_data_files(self, names: Iterable[str]) -> None:
         """Takes their digests, or refuses those that have changed since that was done."""
 
-    def portable(self) -> Source:
+    def portable(self) -> ProgramSource:
         """The same program for a pickle. Unpickling it parses nothing, and needs no file."""
         return EncodedSource("pickle", Stash(pickle.dumps(self.load())))
 
 
-class EncodedSource(Source):
+class EncodedSource(ProgramSource):
     """The bytes of a program."""
 
     def __init__(
         self,
-        form: Literal["onnx", "mlir", "pickle"],
+        form: _Form,
         stash: Stash,
         entry: str | None = None,
         path: Path | None = None,
     ) -> None:
         super().__init__(None)
-        self._form, self._stash, self._entry, self._name = form, stash, entry, path and str(path)
+        self._form: _Form = form
+        self._stash, self._entry, self._name = stash, entry, path and str(path)
         self._path = path and path.absolute()
         self._contents = digest(stash.chunks())
         # Errors at run time point into text by the name of its file.
@@ -106,7 +109,7 @@ class EncodedSource(Source):
             self.load()
 
     def set_aside(self) -> None:
-        if self._stash.size >= LARGE or self.data_files:
+        if self._stash.is_large or self.data_files:
             self._program = None
         self._stash.set_aside()
 
@@ -116,11 +119,11 @@ class EncodedSource(Source):
             if self.data_files.setdefault(name, found) != found:
                 raise Error(f"its data file {name!r:.80} has changed since it was read", self._name)
 
-    def portable(self) -> Source:
+    def portable(self) -> ProgramSource:
         if self._form != "mlir" and not self.data_files:
-            return EncodedSource(self._form, Stash(self._read()), self._entry)
-        program = self._program or self._parse()
-        return Source(program).portable()
+            with suppress(Error):  # The file has changed, but its program may still be held.
+                return EncodedSource(self._form, Stash(self._read()), self._entry)
+        return ProgramSource(self._program or self._parse()).portable()
 
 
 def _digest_in(model: Path, name: str) -> str:
@@ -135,7 +138,7 @@ def _digest_in(model: Path, name: str) -> str:
     return ""
 
 
-def open_source(given: Any, entry: str | None = None) -> Source:
+def open_source(given: Any, entry: str | None = None) -> ProgramSource:
     if isinstance(given, str | os.PathLike):
         path = Path(os.fsdecode(given))  # pyright: ignore[reportUnknownArgumentType]
         is_model = path.suffix.lower() == ".onnx"
@@ -149,7 +152,7 @@ def open_source(given: Any, entry: str | None = None) -> Source:
     if _is_a(given, "xdsl.dialects.builtin", "ModuleOp"):
         from ..programs import ModuleProgram
 
-        return Source(ModuleProgram(given.clone(), entry))
+        return ProgramSource(ModuleProgram(given.clone(), entry))
     if _is_a(given, "torch.export", "ExportedProgram"):
         from ...frontend.pytorch import to_onnx
 
@@ -161,7 +164,7 @@ def open_source(given: Any, entry: str | None = None) -> Source:
         from ..onnx_program import OnnxProgram
 
         if (data := serialize(given)) is None:
-            return Source(OnnxProgram(copy.deepcopy(given), entry))
+            return ProgramSource(OnnxProgram(copy.deepcopy(given), entry))
         return EncodedSource("onnx", Stash(data), entry)
     raise Error(
         "expected a module, an ONNX model or its bytes, a path, or PyTorch's ExportedProgram, "

@@ -1,17 +1,26 @@
-"""Bytes that are seldom needed again, kept out of memory."""
+"""Bytes that are seldom needed again, kept out of memory, and the digest that tells bytes apart."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from blake3 import blake3
+
 LARGE = 8 << 20
 """Fewer bytes stay in memory, since a stash of more keeps a file open."""
+
+
+def digest(chunks: Iterable[Any]) -> str:
+    hash = blake3()
+    for each in chunks:
+        hash.update(each)
+    return hash.hexdigest()
 
 
 def read_chunks(file: IO[bytes], start: int, stop: int, step: int = 1 << 20) -> Iterator[bytes]:
@@ -37,9 +46,13 @@ class Stash:
         stash._keep(path.open("rb"))
         return stash
 
+    @property
+    def is_large(self) -> bool:
+        return self.size >= LARGE
+
     def set_aside(self) -> None:
         """Moves many bytes to a file without a name, if the disk has room."""
-        if self._file is None and self.size >= LARGE:
+        if self._file is None and self.is_large:
             with suppress(OSError), tempfile.TemporaryFile() as file:
                 file.writelines(self._parts)
                 file.flush()

@@ -1,0 +1,329 @@
+"""The disk cache: what must hit, what must miss, and faults that may cost only a compile."""
+
+import ctypes
+import errno
+import multiprocessing
+import os
+import pickle
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from support import assert_same, refused
+
+import xdsl_relax as rx
+from xdsl_relax import ops, registry
+from xdsl_relax.dialects.rules import registry as table
+from xdsl_relax.frontend.onnx_import import register_converter
+from xdsl_relax.lowering.native.planning import cpu
+from xdsl_relax.runtime import backends, stash
+from xdsl_relax.runtime.shipping import cache, fingerprints
+from xdsl_relax.tools import relax_run
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+X = np.arange(8, dtype="float32").reshape(2, 4)
+FORK = multiprocessing.get_context("fork")
+
+
+def model(weight=2, op="Mul"):
+    made = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 18]>'
+        f"g (float[n, 4] x) => (float[n, 4] y) {{ y = {op}(x, w) }}"
+    )
+    made.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([weight] * 4), "w"))
+    return made
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Turns the cache on. What other tests have registered for good counts as built in."""
+    monkeypatch.setenv("XDSL_RELAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("XDSL_RELAX_CACHE_GB")
+    monkeypatch.setattr(table, "_OUTSIDE", [])
+    monkeypatch.setattr(table, "_BUILT_IN", {})
+    table.mark_built_in()
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiles(folder, monkeypatch):
+    """Checks a function's answer, and tells whether it had to be compiled."""
+    calls, prepare = [], backends.prepare
+    monkeypatch.setattr(backends, "prepare", lambda *args: calls.append(1) or prepare(*args))
+
+    def check(source=None, expected=X * 2, **options):
+        calls.clear()
+        function = source if callable(source) else rx.compile(source or model(), **options)
+        assert_same(function(X), expected)
+        return bool(calls)
+
+    return check
+
+
+def largest(folder):
+    return max(folder.iterdir(), key=lambda each: each.stat().st_size)
+
+
+def in_children(function, count=1):
+    children = [FORK.Process(target=function) for _ in range(count)]
+    for each in children:
+        each.start()
+    for each in children:
+        each.join(60)
+    return [each.exitcode for each in children]
+
+
+def test_a_new_process_needs_no_compiler_until_our_code_changes(folder, tmp_path):
+    package = tmp_path / "xdsl_relax"
+    root, ignore = Path(rx.__file__).parent, shutil.ignore_patterns(".*", "tests", "docs", "build")
+    shutil.copytree(root, package, ignore=ignore)
+    onnx.save(model(), tmp_path / "m.onnx")
+    script = (
+        "import sys, numpy, xdsl_relax as rx; f = rx.compile('m.onnx');"
+        "print(f(numpy.ones((1, 4), 'f4')).sum(), {'xdsl.ir', 'onnx'}.isdisjoint(sys.modules))"
+    )
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    assert [run(), run()] == ["8.0 False\n", "8.0 True\n"]
+    with (package / "frontend/onnx/converters/__init__.py").open("a") as file:
+        file.write("CONVERTERS['', 'Mul'] = lambda node, x, w: x + w\n")
+    assert run() == "12.0 False\n"
+
+
+def test_code_that_changes_under_a_process_turns_the_cache_off(compiles, folder, monkeypatch):
+    monkeypatch.setattr(fingerprints, "IMPORTED_AT", Path(rx.__file__).stat().st_ctime_ns)
+    assert compiles() and not folder.exists()
+
+
+def test_a_changed_file_misses_though_its_size_and_time_are_the_same(compiles, tmp_path):
+    onnx.save(model(), path := tmp_path / "m.onnx")
+    assert compiles(path) and not compiles(path) and not compiles(path.read_bytes())
+    before = path.stat()
+    onnx.save(model(3), path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert compiles(path, X * 3)
+
+
+def test_changed_external_weights_miss(compiles, tmp_path):
+    path, data = tmp_path / "m.onnx", tmp_path / "weights"
+    onnx.save(model(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert compiles(path) and not compiles(path)
+    data.write_bytes(np.float32([3] * 4).tobytes())
+    assert compiles(path, X * 3)
+    with refused("is in an external file"):
+        rx.compile(path.read_bytes())(X)
+    data.unlink()
+    with refused("weights"):
+        rx.compile(path)
+
+
+def test_a_module_is_known_by_every_bit(compiles):
+    def filled(zero):
+        return rx.trace(lambda x: 1 / (x * 0 + 1) / np.float32([0, 0, 0, zero]), X)
+
+    expected = np.full((2, 4), np.inf, "float32")
+    assert compiles(filled(0.0), expected) and not compiles(filled(0.0), expected)
+    assert compiles(filled(-0.0), expected * np.float32([1, 1, 1, -1]))
+
+
+def test_text_and_its_entry(compiles, tmp_path, capsys):
+    functions = [("a", lambda x: x * 2), ("b", lambda x: -x)]
+    texts = (str(rx.trace(f, X, name=name).body.block.first_op) for name, f in functions)
+    (path := tmp_path / "m.mlir").write_text("\n".join(texts))
+    assert compiles(path, entry="a") and compiles(path, -X, entry="b")
+    assert not compiles(path, entry="a")
+    assert relax_run.main([str(path), "--entry", "b", "--random", "--profile"]) == 0
+    assert "relax.negative" in capsys.readouterr().out
+
+
+def test_options_that_change_the_code_miss(compiles):
+    assert compiles() and not compiles(threads=1)
+    assert compiles(winograd=False) and compiles(shapes={"x": (rx.Dim("n", max=2), 4)})
+    assert compiles(specialize=True) and not compiles(specialize=True)
+
+
+def test_another_processor_misses(compiles, monkeypatch):
+    assert compiles()
+    host = cpu.host()
+    monkeypatch.setattr(cpu, "host", lambda: replace(host, features=host.features - {"aes"}))
+    assert compiles() or "aes" not in host.features
+
+
+def test_what_users_register_is_never_cached(compiles):
+    assert compiles()
+    for factor in (3, 4):
+        with registry.scope():
+            register_converter("Mul")(lambda node, x, w, n=factor: x * n)
+            assert compiles(expected=X * factor)
+    with registry.scope():
+        registry.register_legalize("relax.multiply", lambda bb, call: -call.args[0])
+        assert compiles(expected=-X)
+    with registry.TempOpAttr("relax.multiply", "FLegalize", lambda bb, call: -call.args[0]):
+        assert compiles(expected=-X)
+    assert not compiles()
+
+
+def test_outside_functions_are_linked_anew(compiles):
+    module = rx.trace(lambda x: ops.call_extern("f", [x], rx.TensorSpec(X.shape)), X)
+    assert compiles(module, -X, externs={"f": np.negative})
+    assert not compiles(module, X * X, externs={"f": np.square})
+    with refused("@f is only declared"):
+        rx.compile(module)
+    with refused("but takes (c_int)"):
+        rx.compile(module, externs={"f": ctypes.CFUNCTYPE(None, ctypes.c_int)(print)})
+
+
+def test_it_can_be_turned_off(compiles, folder, tmp_path, monkeypatch):
+    onnx.save(model(), path := tmp_path / "m.onnx")
+    assert relax_run.main([str(path), "--random", "--no-cache"]) == 0
+    assert compiles(cache=False) and not folder.exists()
+    assert compiles() and compiles(cache=False)
+    monkeypatch.setenv("XDSL_RELAX_CACHE_GB", "lots")
+    with refused("XDSL_RELAX_CACHE_GB must be a number"):
+        compiles()
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-1],
+        lambda data: flipped(data, 66),
+        lambda data: flipped(data, len(data) - 80),
+    ],
+)
+def test_a_damaged_entry_is_replaced(compiles, folder, damage):
+    assert compiles()
+    for each in folder.iterdir():
+        each.write_bytes(damage(each.read_bytes()))
+    assert compiles() and not compiles()
+
+
+def test_an_entry_under_another_name_is_not_loaded(compiles, folder):
+    assert compiles(model(3), X * 3)
+    other = largest(folder).rename(folder.parent / "other")
+    assert compiles()
+    other.rename(largest(folder))
+    assert compiles()
+
+
+def test_it_is_private_and_loads_nothing_that_others_could_write(compiles, folder, monkeypatch):
+    assert compiles()
+    assert {each.stat().st_mode & 0o77 for each in (folder, *folder.iterdir())} == {0}
+    largest(folder).chmod(0o620)
+    assert compiles() and not compiles()
+    entry = largest(folder)
+    entry.symlink_to(entry.rename(folder.parent / "elsewhere"))
+    assert compiles()
+    folder.chmod(0o777)
+    assert compiles()
+    folder.chmod(0o700)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert compiles()
+
+
+def test_several_processes_fill_it_at_once(compiles, folder):
+    assert compiles(cache=False)
+    assert in_children(compiles, 3) == [0] * 3
+    assert not compiles() and len(list(folder.iterdir())) == 2
+
+
+def test_a_writer_that_is_killed_leaves_only_a_draft_which_is_swept_up(compiles, folder):
+    def die_while_writing():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+        compiles()
+
+    assert in_children(die_while_writing) == [-signal.SIGXFSZ]
+    (draft,) = folder.glob("*.draft")
+    os.utime(draft, (0, 0))
+    assert compiles() and not compiles() and not draft.exists()
+
+
+def test_a_full_disk(compiles, folder):
+    def with_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+        assert compiles()
+
+    assert in_children(with_little_room) == [0]
+    assert not list(folder.glob("*.draft")) and compiles()
+
+
+def test_a_read_only_disk_still_serves_what_it_has(compiles, folder, monkeypatch):
+    def refuse(*args):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    assert compiles()
+    monkeypatch.setattr(cache.tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(os, "utime", refuse)
+    assert not compiles() and compiles(model(3), X * 3)
+    monkeypatch.setenv("XDSL_RELAX_CACHE", str(largest(folder) / "not a folder"))
+    assert compiles()
+
+
+def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypatch):
+    monkeypatch.setenv("XDSL_RELAX_CACHE_GB", "0.00035")
+    store, keys = cache.Cache(), [str(n) * 64 for n in range(5)]
+    for time, key in enumerate(keys[:3]):
+        store.store(key, key, np.zeros(100_000, "uint8"))
+        os.utime(folder / f"{key}.relax", (time, time))
+    (folder / "notes").write_bytes(bytes(400_000))
+    assert store.load(keys[0])[0] == keys[0]
+    store.store(keys[3], None, np.zeros(100_000, "uint8"))
+    store.store(keys[4], None, np.zeros(400_000, "uint8"))
+    assert sorted(each.name[0] for each in folder.iterdir()) == ["0", "2", "3", "n"]
+
+
+def test_mapped_weights_outlast_their_entry(compiles, folder, monkeypatch):
+    monkeypatch.setattr(cache, "_LEAST_TO_MAP", 0)
+    assert compiles()
+    function = rx.compile(model())
+    shutil.rmtree(folder)
+    assert not compiles(function) and not compiles(pickle.loads(pickle.dumps(function)))
+
+
+@pytest.mark.parametrize("kind", ["file", "bytes", "module"])
+def test_a_pickle_compiles_only_on_an_unlike_machine(compiles, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(stash, "LARGE", 1)
+    monkeypatch.setattr("xdsl_relax.runtime.programs._FEW_BYTES", 1)
+    onnx.save(model(), path := tmp_path / "m.onnx")
+    source = {"file": path, "bytes": path.read_bytes(), "module": rx.from_onnx(path.read_bytes())}
+    function = rx.compile(source[kind], cache=False)
+    path.unlink()
+    data = pickle.dumps(pickle.loads(pickle.dumps(function)))
+    assert not compiles(pickle.loads(data))
+    with monkeypatch.context() as patch:
+        patch.setattr(cpu.Cpu, "runs_on", lambda self, other: self is other)
+        assert compiles(pickle.loads(data))
+    monkeypatch.setattr(fingerprints, "compiler_digest", lambda: "another version")
+    assert compiles(pickle.loads(data))
+
+
+def test_a_file_that_is_overwritten_never_gives_a_pickle_another_model(
+    compiles, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stash, "LARGE", 1)
+    onnx.save(model(), path := tmp_path / "m.onnx")
+    function, late = (rx.compile(path, cache=False, specialize=each) for each in (False, True))
+    onnx.save(model(3), path)
+    data = pickle.dumps(function)
+    assert compiles(late) and not compiles(pickle.loads(data))
+    assert not compiles(pickle.loads(pickle.dumps(late)))
+    monkeypatch.setattr(cpu.Cpu, "runs_on", lambda self, other: self is other)
+    with refused("its model was gone"):
+        pickle.loads(data)(X)
