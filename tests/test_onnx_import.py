@@ -365,7 +365,7 @@ def test_files_that_are_no_models(tmp_path):
     for content in b"", b"version https", scaling().SerializeToString()[:40]:
         path.write_bytes(content)
         assert refusal(path).startswith(f"{path}: not a")
-    assert "expected a path or a ModelProto" in refusal(3)
+    assert "expected a path, a ModelProto or its bytes" in refusal(3)
 
 
 def test_damaged_models_import_or_are_refused():
