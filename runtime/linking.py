@@ -63,7 +63,7 @@ class Linker:
         for call in module.walk() if resolves else ():
             if (name := extern_name(call)) is not None:
                 with located(call):
-                    _check_call(call, self.externs[name])
+                    check_call(call, self.externs[name])
         return self.externs
 
     def _add(self, extern: Extern) -> str:
@@ -113,7 +113,7 @@ def _call(reference: Any, attrs: Attrs, *arrays: Array) -> Any:
     return reference(arrays, attrs)
 
 
-def _check_call(call: Operation, extern: Extern) -> None:
+def check_call(call: Operation, extern: Extern) -> None:
     tensors, sizes = split_operands(call)
     with registry.blame(extern.name, "call", Linker):
         inputs, results = specs_of(tensors), specs_of(call.results)

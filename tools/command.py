@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -68,6 +69,12 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def parse_shape(text: str) -> tuple[str, list[int]]:
+    if (match := re.fullmatch(r"(.+)=((?:[0-9]{1,18}x)*[0-9]{1,18}|)", text)) is None:
+        raise Error(f'each of `shapes` must read like "image=1x3x224x224", but one is "{text}"')
+    return match[1], [int(size) for size in match[2].split("x") if size]
+
+
 def add_load_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--load",
@@ -102,6 +109,8 @@ def load_files(paths: Sequence[Path]) -> None:
 @contextmanager
 def replacing(path: Path) -> Generator[IO[bytes]]:
     """A stream whose contents take the place of `path` only once all are written."""
+    if path.is_dir():
+        raise Error("cannot be written: Is a directory", str(path))
     if path.exists() and not path.is_file():  # a pipe or a device
         with path.open("wb") as stream:
             yield stream

@@ -1,6 +1,5 @@
 """The `onnx` frontend and the `relax-llvm` and `relax-plan` targets of `xdsl-opt`."""
 
-import re
 from dataclasses import dataclass
 from typing import IO
 
@@ -14,6 +13,7 @@ from ..dialects.core.errors import Error
 from ..runtime.admission import admit
 from ..runtime.linking import Linker
 from ..runtime.programs import ModuleProgram, is_lowered
+from .command import parse_shape
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,10 @@ class OnnxFrontend(Frontend):
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         from ..frontend.onnx.importer import from_onnx
-        from ..frontend.onnx.model import load_model
 
-        shapes = dict(map(_parse_shape, self.shapes))
+        shapes = dict(map(parse_shape, self.shapes))
         # External weights are found beside a file; a model from a pipe can have none.
-        return from_onnx(load_model(input.read()) if input_name == "stdin" else input_name, shapes)
-
-
-def _parse_shape(text: str) -> tuple[str, list[int]]:
-    if (match := re.fullmatch(r"(.+)=((?:[0-9]{1,18}x)*[0-9]{1,18}|)", text)) is None:
-        raise Error(f'each of `shapes` must read like "image=1x3x224x224", but one is "{text}"')
-    return match[1], [int(size) for size in match[2].split("x") if size]
+        return from_onnx(input.read() if input_name == "stdin" else input_name, shapes)
 
 
 @dataclass(frozen=True)

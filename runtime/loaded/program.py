@@ -49,7 +49,7 @@ _Lead = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
 _Help = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 _NANOSECONDS_IN_A_TURN = 10**8
-_MOST_THREADS_PER_CORE = 8
+MOST_THREADS_PER_CORE = 8
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class NativeProgram:
         self._code = code = MachineCode(binary.objects, binary.cpu)
         self._lead, self._help = _Lead(code.address("lead")), _Help(code.address("help"))
         cores = machine.cores()
-        threads = min(threads or cores, _MOST_THREADS_PER_CORE * cores)
+        threads = min(threads or cores, MOST_THREADS_PER_CORE * cores)
         self._threads = threads if program.wants_threads else 1
         self._helpers = Helpers(self._threads - 1)
         self._is_guarded, self._memory_limit = guard, machine.memory_limit()

@@ -46,7 +46,7 @@ class Reuse:
             declared, data_files = found[0]
             self.source.add_data_files(data_files)
             return declared
-        declared = _signature_of(self.source)
+        declared = self.source.signature()
         if key and key == self._key():
             self._cache.store(key, (declared, list(self.source.data_files)))
         return declared
@@ -54,7 +54,6 @@ class Reuse:
     def find(self, shapes: Sequence[GivenShape], externs: Externs | None) -> Compiled | None:
         if self._options.backend != "native":
             return None
-        from ...lowering.native.planning.cpu import host
         from ..loaded.memory import aligned
         from ..loaded.program import NativeProgram
 
@@ -62,9 +61,9 @@ class Reuse:
             self._binaries.clear()
         self._compiler = None
         found = self._binaries.pop(_text(shapes), None)
-        if found is None or not found[0].cpu.runs_on(host()):
+        if found is None or not _runs_here(found[0]):
             found = self._load(shapes)
-        if found is None or not found[0].cpu.runs_on(host()) or not _links(found[0], externs):
+        if found is None or not _runs_here(found[0]) or not _links(found[0], externs):
             return None
         binary = replace(found[0], weights=aligned(found[0].weights))
         self._binaries[_text(shapes)] = binary, found[1]
@@ -133,16 +132,10 @@ def _text(shapes: Sequence[GivenShape]) -> str:
     return ascii(list(map(tuple, shapes)))
 
 
-def _signature_of(source: ProgramSource) -> Signature:
-    from ...dialects.core.types import check_runnable
+def _runs_here(binary: Binary) -> bool:
+    from ...lowering.native.planning.cpu import host
 
-    program = source.load()
-    for input in program.inputs:
-        try:
-            check_runnable(input.dtype)
-        except Error as error:
-            raise Error(f"{input}: {error}") from None
-    return Signature(program.inputs, program.outputs)
+    return binary.cpu.triple == host().triple and binary.cpu.runs_on(host())
 
 
 def _links(binary: Binary, externs: Externs | None) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...dialects.core.errors import Error
+from ..signature import Signature
 from ..stash import Stash, digest
 
 if TYPE_CHECKING:
@@ -41,6 +42,17 @@ class ProgramSource:
         if self._program is None:
             raise Error("this pickle's code does not suit this machine, and its model was gone")
         return self._program
+
+    def signature(self) -> Signature:
+        from ...dialects.core.types import check_runnable
+
+        program = self.load()
+        for input in program.inputs:
+            try:
+                check_runnable(input.dtype)
+            except Error as error:
+                raise Error(f"{input}: {error}") from None
+        return Signature(program.inputs, program.outputs)
 
     def hold(self) -> None:
         """Makes sure that `load` will not need the user's files."""

@@ -48,14 +48,14 @@ class Cpu:
     def runs_on(self, other: "Cpu") -> bool:
         return self.is_x86 == other.is_x86 and self.features <= other.features
 
-    def machine(self) -> Any:
+    def machine(self, for_linker: bool = False) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         # A named processor implies features that a hypervisor may have switched off.
         flags = llvm.get_host_cpu_features().flatten() if self is host() else ""
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.name, flags, opt=2, jit=True
-        )
+        form = {"reloc": "pic", "codemodel": "default"} if for_linker else {"jit": True}
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.name, flags, opt=2, **form)
 
 
 @cache

@@ -1,0 +1,79 @@
+"""Generated code that asks the processor whether it has the instructions that an export uses."""
+
+from collections.abc import Iterator
+
+from ...dialects.core.errors import Error
+from ...lowering.native.codegen.code import I32, I64, Value, ir
+from ...lowering.native.planning.cpu import Cpu, host, llvm
+from .library import HostCode
+
+_EAX, _EBX, _ECX, _EDX = range(4)
+_CPUID: dict[tuple[int, int, int], dict[str, int]] = {
+    (1, 0, _ECX): {"sse3": 0, "ssse3": 9, "fma": 12, "cx16": 13, "sse4.1": 19, "sse4.2": 20}
+    | {"movbe": 22, "popcnt": 23, "avx": 28, "f16c": 29},
+    (7, 0, _EBX): {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17}
+    | {"avx512ifma": 21, "avx512cd": 28, "avx512bw": 30, "avx512vl": 31},
+    (7, 0, _ECX): {"avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "avx512vnni": 11}
+    | {"avx512bitalg": 12, "avx512vpopcntdq": 14},
+    (7, 0, _EDX): {"avx512fp16": 23},
+    (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
+    (7, 1, _EDX): {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10, "avx10.1": 19}
+    | {"egpr": 21},
+    (0x8000_0001, 0, _ECX): {"lzcnt": 5, "sse4a": 6, "xop": 11, "fma4": 16, "tbm": 21},
+}
+"""By leaf, subleaf and register: the bit of each feature that LLVM picks instructions from."""
+_OSXSAVE = 27
+_SAVED_REGISTERS = {"avx": 0b110, "avx512f": 0b1110_0110}
+"""The bits of XCR0 that show that the operating system has turned a feature on."""
+_V2 = {"sse3", "ssse3", "cx16", "sse4.1", "sse4.2", "popcnt"}
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+_HWCAP = {16: {"lse": 8, "fullfp16": 9, "dotprod": 20, "sve": 22}, 26: {"sve2": 1, "i8mm": 13}}
+"""The same for AArch64, by the entry of Linux's auxiliary vector."""
+
+
+def needed_features(cpu: Cpu) -> list[str]:
+    known = [name for bits in (_CPUID if cpu.is_x86 else _HWCAP).values() for name in bits]
+    return [name for name in known if name in cpu.features or name in _LEVELS.get(cpu.name, ())]
+
+
+def each_feature(code: HostCode, cpu: Cpu) -> Iterator[tuple[str, Value]]:
+    """Yields each needed feature, and the condition that it is missing."""
+    needed = needed_features(cpu)
+
+    def lacks(word: Value, mask: int) -> Value:
+        bits = word.type(mask)
+        return code.builder.icmp_unsigned("!=", code.builder.and_(word, bits), bits)
+
+    if not cpu.is_x86:
+        for entry, bits in _HWCAP.items() if code.is_linux else ():
+            for name in filter(bits.__contains__, needed):
+                yield name, lacks(code.call("getauxval", I64, I64(entry)), 1 << bits[name])
+        return
+    if not host().is_x86:
+        raise Error("code for x86-64 can be exported only on an x86-64 machine")
+    llvm.initialize_native_asmparser()
+    for (leaf, subleaf, register), bits in _CPUID.items():
+        if names := [each for each in needed if each in bits]:
+            # For a leaf past its last, a processor gives that of another.
+            last = _cpuid(code, leaf & 0x8000_0000, 0, _EAX)
+            has_leaf = code.builder.icmp_unsigned(">=", last, I32(leaf))
+            word = code.builder.select(has_leaf, _cpuid(code, leaf, subleaf, register), I32(0))
+            yield from ((name, lacks(word, 1 << bits[name])) for name in names)
+    for name in filter(_SAVED_REGISTERS.__contains__, needed):
+        yield name, lacks(_cpuid(code, 1, 0, _ECX), 1 << _OSXSAVE)
+        yield name, lacks(_instruction(code, "xgetbv", "ax dx", cx=0)[0], _SAVED_REGISTERS[name])
+
+
+def _cpuid(code: HostCode, leaf: int, subleaf: int, register: int) -> Value:
+    return _instruction(code, "cpuid", "ax bx cx dx", ax=leaf, cx=subleaf)[register]
+
+
+def _instruction(code: HostCode, name: str, results: str, **operands: int) -> list[Value]:
+    constraints = [f"={{{each}}}" for each in results.split()] + [f"{{{e}}}" for e in operands]
+    count = len(results.split())
+    type = ir.FunctionType(ir.LiteralStructType([I32] * count), [I32] * len(operands))
+    values = [I32(each) for each in operands.values()]
+    given = code.builder.asm(type, name, ",".join(constraints), values, True)
+    return [code.builder.extract_value(given, index) for index in range(count)]

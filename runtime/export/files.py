@@ -1,0 +1,102 @@
+"""Compiles a program, and gives the contents of its three files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.core.errors import Error, located
+from ...dialects.core.types import GivenShape
+from ...dialects.rules.externs import extern_name
+from ...lowering.native.codegen.module import driver_text, optimize
+from ...lowering.native.pipeline import plan
+from ...lowering.native.planning.cpu import Cpu, find_cpu
+from ..admission import admit
+from ..backends import inferred_outputs
+from ..externs import Extern
+from ..linking import Linker, check_call
+from ..native import translate
+from ..programs import is_lowered
+from ..shipping.sources import ProgramSource
+from ..signature import with_shapes
+from ..stash import digest
+from .entry_points import ENTRY, ENTRY_POINTS, EXTERN, entry_points
+from .header import header
+from .weights import WeightsFile
+
+C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RESERVED = ("main", "memcpy", "memmove", "memset")
+"""Symbols that a program has, though its LLVM IR does not name them."""
+
+
+def export(
+    source: ProgramSource,
+    name: str,
+    shapes: Mapping[str, GivenShape],
+    cpu: str | None = None,
+    winograd: bool = True,
+) -> dict[str, Sequence[Any]]:
+    """The parts of each file, by its suffix."""
+    target, declared = find_cpu(cpu), source.signature()
+    inputs = with_shapes(declared.inputs, shapes)
+    for each in inputs:
+        if each.shape is None:
+            raise Error(f"{each} has no declared rank: give its shape with --shape")
+    main = source.load().specialize([each.shape or () for each in inputs])
+    source.set_aside()
+    if is_lowered(main):
+        raise Error("only a program on tensors can be exported, but this one is on memrefs")
+    admit(main)
+    signature = replace(declared, inputs=inputs, outputs=inferred_outputs(main, declared.outputs))
+    _link_to_c(main)
+    translation = translate(plan(main, target, winograd), target)
+    program = translation.instructions
+    identity = digest([translation.kernels.encode(), str(program.table).encode()])
+    weights = WeightsFile.of(translation.take_weights(), identity)
+    texts = translation.kernels, driver_text(target), entry_points(program, inputs, weights, target)
+    return {
+        ".o": [_object_file(texts, name, target)],
+        ".h": [header(name, signature, program, target).encode()],
+        ".weights": [each.data for each in weights.parts],
+    }
+
+
+def _link_to_c(main: func.FuncOp) -> None:
+    """Refuses each outside call that needs Python."""
+    in_python = Linker().link(main, resolves=False)
+    for call in cast(ModuleOp, main.parent_op()).walk():
+        if (name := extern_name(call)) is None:
+            continue
+        with located(call):
+            if name in in_python:
+                problem = "has only a NumPy reference, which needs Python: give it a legalizer"
+                raise Error(f"{in_python[name].name}: {problem}")
+            if name.startswith("@"):
+                raise Error(f"{name}: is a group of a back end, whose code needs Python")
+            if not C_NAME.fullmatch(name):
+                raise Error(f"@{name}: an outside function of an export needs a name that C allows")
+            check_call(call, Extern(f"@{name}", _link_to_c))
+
+
+def _object_file(texts: Sequence[str], name: str, cpu: Cpu) -> bytes:
+    """Only the entry points are visible, so that several models link into one program."""
+    machine = cpu.machine(for_linker=True)
+    module, *others = (optimize(each, machine) for each in texts)
+    for each in others:
+        module.link_in(each)
+    functions = {each.name: each for each in module.functions}
+    for symbol, each in functions.items():
+        if not each.is_declaration and not symbol.startswith(ENTRY):
+            each.name, each.linkage = f"{name}.{symbol}", "internal"
+    for each in ENTRY_POINTS:
+        functions[ENTRY + each].name = f"{name}_{each}"
+    taken = {*_RESERVED, *(each.name for each in module.functions)}
+    for symbol, each in functions.items():
+        if symbol.startswith(EXTERN):
+            if (wanted := symbol.removeprefix(EXTERN)) in taken:
+                raise Error(f"@{wanted}: an export uses this name itself, so rename the function")
+            each.name = wanted
+    return machine.emit_object(module)

@@ -1,0 +1,51 @@
+"""`relax-export`: compiles a program to an object file that C can call."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..runtime.export.files import C_NAME, export
+from ..runtime.shipping.sources import open_source
+from .command import add_load_option, load_files, parse_shape, replacing, run_command
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("relax-export", description="Compiles a program for C.")
+    add = parser.add_argument
+    add("program", type=Path, help="a .mlir or .onnx file")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="NAME",
+        help="writes NAME.o, NAME.h and NAME.weights, with NAME_open, NAME_run and so on",
+    )
+    add("--cpu", help="compile for sse4, avx2, avx512 or neon; by default, for this processor")
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="INPUT=1x3x224x224",
+        help="fix the shape of an input (may be repeated)",
+    )
+    add("--entry", metavar="NAME", help="the function to export; by default, @main")
+    add("--no-winograd", action="store_true", help="compute every convolution directly")
+    add_load_option(parser)
+    options = parser.parse_args(args)
+    if not C_NAME.fullmatch(name := options.output.name):
+        parser.error(f"-o must end in a name that C allows, with no suffix, but ends in {name!r}")
+    return run_command(lambda: _export(options))
+
+
+def _export(options: argparse.Namespace) -> None:
+    load_files(options.load)
+    source, name = open_source(options.program, options.entry), options.output.name
+    shapes = dict(map(parse_shape, options.shape))
+    files = export(source, name, shapes, options.cpu, not options.no_winograd)
+    with ExitStack() as drafts:  # No file is replaced until all are written.
+        for suffix, parts in files.items():
+            stream = drafts.enter_context(replacing(options.output.with_name(name + suffix)))
+            stream.writelines(parts)
+            stream.flush()
