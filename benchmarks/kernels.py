@@ -42,7 +42,7 @@ def compare(
     name: str, ours: Callable[[], object], peer: Callable[[], object], rounds: int = 7
 ) -> None:
     mine, theirs = time_in_turns({"ours": ours, "peer": peer}, rounds).values()
-    print_row(f"{name} | {mine * 1e3:.1f} | {theirs * 1e3:.1f}", [mine / theirs])
+    print_row(f"{name} | {mine * 1e3:.2f} | {theirs * 1e3:.2f}", [mine / theirs])
 
 
 def layout_changes() -> None:
@@ -88,6 +88,44 @@ def other_ops() -> None:
     compare("1024³ matmul by `define_op`, against `matmul`", ours, built_in)
 
 
+def narrow_rows() -> None:
+    """No element is at its dtype's limit, at which a search would stop early."""
+    print("\n| Op | xdsl-relax, ms | NumPy, ms | Ratio |\n|---|---|---|---|")
+    x = random.integers(1, 120, (SIDE, SIDE))
+    arrays = {each: x.astype(each) for each in ("uint8", "int8", "int16")}
+    arrays["bool"] = np.arange(x.size).reshape(x.shape) == x.size - 1
+    axes = {"all": None, "rows": 1, "columns": 0}
+    cases = [("argmax", dtype, along) for dtype in ("uint8", "int16", "bool") for along in axes]
+    cases += [("argmin", "int8", "rows"), ("max", "uint8", "rows"), ("sum", "uint8", "rows")]
+    for name, dtype, along in cases:
+        ours = compiled(partial(getattr(ops, name), axis=axes[along]), arrays[dtype])
+        options = {"dtype": dtype} if name == "sum" else {}
+        peer = partial(getattr(np, name), arrays[dtype], axes[along], **options)
+        np.testing.assert_array_equal(ours(), peer())
+        compare(f"`{name}` of {dtype}, {along}", ours, peer, rounds=1 if along == "columns" else 15)
+
+
+def numpy_topk(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The usual way in NumPy, which leaves the order of ties open."""
+    found = np.argpartition(x, -k)[..., -k:]
+    order = np.take_along_axis(found, np.argsort(np.take_along_axis(x, found, -1))[..., ::-1], -1)
+    return np.take_along_axis(x, order, -1), order
+
+
+def largest_elements() -> None:
+    print(
+        "\n| `topk` of float32 | xdsl-relax, ms | `argpartition`, ms | Ratio |\n|---|---|---|---|"
+    )
+    cases = [(1, 10**7, k) for k in (1, 100, 1000, 10_000)]
+    for rows, length, k in [*cases, (1, 50_000, 50), (100_000, 64, 5), (100_000, 8, 2)]:
+        x = random.standard_normal((rows, length), np.float32)
+        ours, peer = compiled(partial(ops.topk, k=k), x), partial(numpy_topk, x, k)
+        np.testing.assert_array_equal(ours()[0], peer()[0])
+        compare(f"{k:,} of each of {rows:,} x {length:,}", ours, peer, 2 if x.size > 10**6 else 20)
+
+
 if __name__ == "__main__":
     layout_changes()
     other_ops()
+    narrow_rows()
+    largest_elements()

@@ -15,6 +15,7 @@ from ..lowering.native.codegen.module import driver_text, emit_module, object_co
 from ..lowering.native.pipeline import plan
 from ..lowering.native.planning.cpu import CACHE_LINE, Cpu, find_cpu, host
 from ..lowering.native.scheduling.plan import Plan, Progress
+from ..lowering.native.scheduling.scheduler import lanes_in_use
 from .externs import Externs
 from .loaded.guards import GUARD_BYTES
 from .loaded.memory import aligned_empty
@@ -93,7 +94,8 @@ def translate(
     is_small = sum(each.work for each in kernels) < _LEAST_WORK_FOR_THREADS
     program.wants_threads = not is_small or any(each.nest.is_open for each in kernels)
     program.has_long_task = any(
-        each.work > _LONG_TASK * each.schedule.tasks * each.schedule.lanes for each in kernels
+        each.work > _LONG_TASK * each.schedule.tasks * lanes_in_use(each.nest, each.schedule, cpu)
+        for each in kernels
     )
     return Translation(cpu, module.text, program, constants)
 

@@ -20,6 +20,7 @@ from support import assert_same, main_of, sweep
 
 import xdsl_relax as rx
 from xdsl_relax import ops
+from xdsl_relax.dialects.core.dtypes import integer_range
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.arena import Arena
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
@@ -217,6 +218,36 @@ def test_rows_of_a_tensor_past_the_caches_reduce_as_in_numpy(dtype):
 
     found = rx.compile(rx.trace(reduce, x, picks))(x, picks)
     assert_same(found, (np.asarray(x.argmax()), x.argmin(1), x[picks].max(1)))
+
+
+def narrow_rows(length, dtype):
+    """Rows whose extremes first stand anywhere, and are or are not the dtype's limits."""
+    random, (low, high) = np.random.default_rng(length), integer_range(dtype)
+    x = np.full((60, length), (low + high) // 2)
+    for row in x[2:]:
+        np.put(row, random.integers(0, max(length, 1), 4), random.integers(low, high + 1, 4))
+    x[0], x[1], x[2, -1], x[3, -1] = low, high, low, high
+    x[40:] = np.where(random.random((20, length)) < 0.01, random.choice([low, high]), x[40:])
+    return x.astype(dtype)
+
+
+def fold_narrow_rows(x):
+    found = [each(x, axis) for each in (ops.argmax, ops.argmin) for axis in (None, 1)]
+    folds = [ops.max, ops.min] + [ops.sum] * (x.dtype != "bool")
+    return found + [each(x, 1) for each in folds]
+
+
+NARROW_ROWS = list(product(["uint8", "int8", "bool", "uint16", "int16"], [11, 64, 777, None]))
+
+
+@pytest.mark.parametrize(("case", "cpu"), sweep(product(NARROW_ROWS, CPUS), 11, 3))
+def test_narrow_integers_reduce_along_rows_as_in_numpy(case, cpu):
+    dtype, length = case
+    module = rx.trace(fold_narrow_rows, rx.TensorSpec([60, length], dtype))
+    expected = rx.compile(module, backend="numpy")
+    program = native.prepare(module.clone().body.block.first_op, 1, cpu, guard=True)
+    for x in (narrow_rows(n, dtype) for n in ([length] if length else [1, 63, 256, 257, 1000])):
+        assert_same(program([x]), expected(x))
 
 
 def test_float64_rounds_once_to_float16():

@@ -142,6 +142,17 @@ class Code:
         limit = self.splat(self.builder.trunc(active, I32), lanes)
         return self.builder.icmp_signed("<", vector_constant(I32, range(lanes)), limit)
 
+    def first_true(self, mask: Value) -> Value:
+        """The first lane that is set, in a mask that has one."""
+        bits = self.builder.bitcast(mask, ir.IntType(mask.type.count))
+        lane = self.intrinsic("cttz", bits, BIT(1))
+        return (self.builder.zext if mask.type.count < 64 else self.builder.trunc)(lane, I64)
+
+    def across_lanes(self, name: str, value: Value) -> Value:
+        """Combines a vector's lanes by one of LLVM's integer reductions, such as `umax`."""
+        function = f"llvm.vector.reduce.{name}.{_suffix(value.type)}"
+        return self.call(function, value.type.element, value)
+
     def load(self, pointer: Value, element: Type, lanes: int, active: int | Value) -> Value:
         """`active` adjacent elements, and zeros in the other lanes."""
         type = ir.VectorType(element, lanes)
@@ -262,9 +273,10 @@ class Code:
         step: int,
         values: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+        goes_on: Callable[[Sequence[Value]], Value] | None = None,
     ) -> Sequence[Value]:
         """As `carry`, for a range that may be empty."""
-        loop = partial(self.carry, start, stop, step, values, body)
+        loop = partial(self.carry, start, stop, step, values, body, goes_on)
         if isinstance(start, ir.Constant) and isinstance(stop, ir.Constant):
             return loop() if start.constant < stop.constant else values
         return self.either(self.builder.icmp_signed("<", start, stop), loop, lambda: values)
@@ -276,8 +288,9 @@ class Code:
         step: int,
         values: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+        goes_on: Callable[[Sequence[Value]], Value] | None = None,
     ) -> Sequence[Value]:
-        """A do-while loop whose loop-carried values start as `values`."""
+        """A do-while loop whose carried values start as `values`. `goes_on` can end it early."""
         builder = self.builder
         before, head = builder.block, self.function.append_basic_block("loop")
         builder.branch(head)
@@ -289,7 +302,8 @@ class Code:
             phi.add_incoming(first, before)
             phi.add_incoming(then, builder.block)
         after = self.function.append_basic_block("after")
-        builder.cbranch(builder.icmp_signed("<", following, stop), head, after)
+        again = builder.icmp_signed("<", following, stop)
+        builder.cbranch(builder.and_(again, goes_on(results)) if goes_on else again, head, after)
         builder.position_at_end(after)
         return results
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import cast
 
 from ....dialects import te
-from ....dialects.te.expr import Expr, Fold, FoldResult, Var, loads
+from ....dialects.core.dtypes import is_float
+from ....dialects.te.expr import Expr, Fold, FoldResult, Load, Var, loads
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import CACHE_LINE, PAGE, Cpu
 from ..planning.nest import count, extent, itemsize, most, size, stride
+from ..scheduling.schedule import lanes_for
 from .access import Memory
 from .arithmetic import accumulator_dtype, apply, beats, convert, pick_extreme
-from .code import I32, I64, Value, constant, scalar_type, vector_constant
+from .code import I32, I64, Type, Value, constant, scalar_type, vector_constant
 from .sizes import value_of
 from .tile import Point, Span, TileScope, masked_span
 
@@ -38,10 +40,18 @@ class RowFolds:
     def fold(self, scope: TileScope, node: FoldResult, point: Point, lanes: int) -> Sequence[Value]:
         """Vectorises a fold along its own last axis, and then reduces across the lanes."""
         fold, axis = node.fold, node.fold.axes[-1]
+        reduction = fold.as_reduction()
+        term = reduction[1] if reduction else cast(tuple[Expr, bool], as_arg_reduction(fold))[0]
+        width = _widest(term, axis)
+        is_narrow_search = not reduction and width < 4
+        if not reduction and not is_narrow_search:
+            width = max(width, _index_type(axis).width // 8)
+        lanes = max(lanes, lanes_for(size(axis), self.cpu.vector_bytes // width))
         across = replace(scope, lane_axis=axis, lanes=lanes)
-        if (reduction := fold.as_reduction()) is None:
-            return self._extreme_of_row(across, fold, point)
-        primitive, term = reduction
+        if not reduction:
+            search = self._first_record if is_narrow_search else self._extreme_of_row
+            return search(across, fold, point)
+        primitive = reduction[0]
         dtype = accumulator_dtype(
             primitive, term, most(fold.axes) // (lanes * _VECTORS_ALONG_A_ROW)
         )
@@ -64,10 +74,10 @@ class RowFolds:
         ]
 
     def _extreme_of_row(self, scope: TileScope, fold: Fold, point: Point) -> list[Value]:
-        """A vectorised argmax or argmin. Indices are 32-bit if they fit, to save registers."""
+        """An argmax or argmin in which each lane keeps its best value, and where that stands."""
         code, builder, (axis,) = self.code, self.builder, fold.axes
         term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
-        index = I32 if most([axis]) < 1 << 31 else I64
+        index = _index_type(axis)
 
         def advance(inside: TileScope, at: Point, best: Sequence[Value]) -> list[Value]:
             value = self._operand(inside, term, at, True)
@@ -81,6 +91,52 @@ class RowFolds:
         merge = partial(pick_extreme, code, term.dtype, largest)
         value, position = self._sweep(scope, fold, point, neutral, advance, merge)
         return [value, builder.zext(position, I64)]
+
+    def _first_record(self, scope: TileScope, fold: Fold, point: Point) -> Sequence[Value]:
+        """An argmax or argmin of integers that are too narrow to have a position in each lane.
+
+        Only a run that beats all before it is searched, and the dtype's limit ends the search.
+        """
+        code, builder, (axis,), lanes = self.code, self.builder, fold.axes, scope.lanes
+        term, largest = cast(tuple[Expr, bool], as_arg_reduction(fold))
+        worst = self._operand(scope, fold.inits[0], point, False)
+        limit = constant(worst.type, _neutral("min" if largest else "max", term.dtype))
+        extreme = ("s" if term.dtype.startswith("int") else "u") + ("max" if largest else "min")
+
+        def run(span: Span, best: Sequence[Value]) -> Sequence[Value]:
+            """Takes the span as one wide vector, which LLVM splits into registers."""
+            wide = lanes_for(span.length, span.length * 2)
+            inside, at = replace(scope.inside({axis: span}), lanes=wide), {**point, axis: 0}
+            self._prefetch_next_page(inside, fold, point)
+            values = self._operand(inside, term, at, True)
+            if (active := inside.active_lanes(at)) != wide:
+                mask = code.first_lanes(active, wide)
+                values = builder.select(mask, values, code.splat(worst, wide))
+            starts = range(0, wide, part := min(lanes, wide))
+            parts = (code.shuffle(values, values, range(n, n + part)) for n in starts)
+            top = code.across_lanes(extreme, reduce(partial(code.intrinsic, extreme), parts))
+
+            def record() -> list[Value]:
+                is_top = builder.icmp_unsigned("==", values, code.splat(top, wide))
+                return [top, builder.add(span.start, code.first_true(is_top))]
+
+            return code.either(beats(code, term.dtype, largest, top, best[0]), record, lambda: best)
+
+        length, end = lanes * _VECTORS_ALONG_A_ROW, self.sizes.value(extent(axis))
+        whole = value_of(self.sizes.length(axis) // length * length)
+        best = code.carry_if_any(
+            I64(0),
+            whole,
+            length,
+            [worst, I64(0)],
+            lambda at, best: run(Span(at, length), best),
+            lambda best: builder.icmp_unsigned("!=", best[0], limit),
+        )
+        if axis.is_open:
+            return code.carry_if_any(
+                whole, end, lanes, best, lambda at, v: run(masked_span(code, at, end, lanes), v)
+            )
+        return run(Span(whole, rest), best) if (rest := size(axis) % length) else best
 
     def _sweep(
         self,
@@ -147,6 +203,22 @@ class RowFolds:
 
 def in_groups(values: Sequence[Value], width: int) -> list[Sequence[Value]]:
     return [values[start : start + width] for start in range(0, len(values), width)]
+
+
+def _widest(term: Expr, axis: Var) -> int:
+    """The bytes in a lane of the widest vector that computes `term`. Addresses are scalars."""
+
+    @cache
+    def visit(node: Expr) -> int:
+        moving = [] if isinstance(node, Load) else [e for e in node.operands if axis in e.free]
+        return max(itemsize(node.dtype), 4 * is_float(node.dtype), *map(visit, moving))
+
+    return visit(term)
+
+
+def _index_type(axis: Var) -> Type:
+    """Positions are 32-bit if they fit, to save registers."""
+    return I32 if most([axis]) < 1 << 31 else I64
 
 
 def _neutral(primitive: str, dtype: str) -> float:

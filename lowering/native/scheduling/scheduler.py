@@ -93,6 +93,13 @@ def runs_along(fold: Fold, lanes: int) -> bool:
     )
 
 
+def lanes_in_use(nest: LoopNest, schedule: Schedule, cpu: Cpu) -> int:
+    """Roughly, how many elements an instruction takes. Folds along rows need no vector axis."""
+    folds, lanes = nest.folds(), cpu.lanes(each.dtype for each in nest.accesses())
+    is_along = schedule.lane_axis is None and folds and all(runs_along(e, lanes) for e in folds)
+    return lanes if is_along else schedule.lanes
+
+
 def _plain(nest: LoopNest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Schedule:
     axis = nest.axes[-1]
     lanes = lanes_for(size(axis), lanes)
