@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use, within its container's cgroup limits."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -35,6 +36,12 @@ def memory_bytes(root: Path = _ROOT) -> int:
 def memory_limit() -> int:
     """The most that a program's tensors may take at once."""
     return min(MAX_LIVE_BYTES, memory_bytes())
+
+
+def trim_heap() -> None:
+    """Gives freed memory back to the system. Of the C libraries, only GNU's needs to be asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @cache

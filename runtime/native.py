@@ -20,9 +20,9 @@ from .externs import Externs
 from .loaded.guards import GUARD_BYTES
 from .loaded.memory import aligned_empty
 from .loaded.program import NativeProgram
-from .machine import memory_limit
+from .machine import memory_limit, trim_heap
 
-_MUCH_MEMORY = 32 << 20
+_MUCH_MEMORY = 16 << 20
 _LEAST_WORK_FOR_THREADS = 1 << 22
 """In operations or bytes. Waking a thread takes longer than less work than this does."""
 _LONG_TASK = 1 << 24
@@ -44,20 +44,23 @@ class Translation:
         From 4 MB on, NumPy asks Linux for huge pages, which save TLB misses.
         """
         end = max((start + each.nbytes for start, each in self.constants), default=0)
-        if end > _MUCH_MEMORY:  # reference cycles hold the plan, and earlier forms of the weights
-            gc.collect()
+        _free_garbage(end)
         # A kernel may read one element of a constant that is empty.
         block = aligned_empty([stop := end + CACHE_LINE], "uint8")
         while self.constants:
             start, array = self.constants.pop()
             np.copyto(np.ndarray(array.shape, array.dtype, block, start), array)
-            block[start + array.nbytes : stop], stop = 0, start
+            block[start + array.nbytes : stop] = 0
+            if start // _MUCH_MEMORY != stop // _MUCH_MEMORY:
+                trim_heap()
+            stop = start
         block[:stop] = 0
         return block
 
     def binary(self) -> Binary:
         weights = self.take_weights()
         objects = object_code(self.kernels, self.cpu.machine()), _driver(self.cpu)
+        _free_garbage(weights.nbytes)
         return Binary(self.cpu, objects, self.instructions, weights)
 
 
@@ -104,6 +107,13 @@ def llvm_ir(main: func.FuncOp, cpu: str | None = None) -> str:
     target = find_cpu(cpu)
     text = emit_module(plan(main, target, winograd=True), target).text
     return str(optimize(text, target.machine()))
+
+
+def _free_garbage(weights: int) -> None:
+    """Reference cycles hold the plan, and earlier forms of the weights."""
+    if weights > _MUCH_MEMORY:
+        gc.collect()
+        trim_heap()
 
 
 @cache

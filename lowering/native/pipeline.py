@@ -8,6 +8,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ...dialects.core.constant import constant_value
 from ...dialects.core.errors import Error
 from ...dialects.core.limits import MAX_LIVE_BYTES
 from ...dialects.core.sizes import symbols_of
@@ -73,13 +74,16 @@ def plan(
             progress(done, len(STEPS))
     symbols = symbols_of(size for tensor in state.inputs for size in shape_of(tensor))
     origins = {symbol: origin_of(symbol) for symbol in symbols}
-    return Plan(
+    planned = Plan(
         state.inputs,
         state.effects[-1].tensors,
         state.steps,
         {tensor: view.buffer for tensor, view in state.views.items()},
         {symbol: (at.value.index, at.axis or 0) for symbol, at in origins.items()},
     )
+    for buffer in {*planned.buffers.values()} - planned.constants().keys():
+        buffer.array = None  # Only its packed form is read.
+    return planned
 
 
 def _fold_constants(state: Compilation) -> None:
@@ -120,6 +124,11 @@ def _copy_results(state: Compilation) -> None:
 
 def _assign_buffers(state: Compilation) -> None:
     state.views, state.groups = assign_buffers(state.inputs, state.effects, state.graph.constants)
+    # From here on only its buffer holds a constant, so that it is freed once it is packed.
+    state.graph.constants.clear()
+    for op in state.module.walk():
+        if op.results and constant_value(op.results[0]) is not None:
+            op.properties.clear()
 
 
 def _normalize_loops(state: Compilation) -> None:
