@@ -93,7 +93,7 @@ def _op_cases():
             yield from [(name, dtype)] * (DTYPES[dtype].wide in dtypes)
 
 
-@pytest.mark.parametrize(("name", "dtype"), sweep(_op_cases(), 13))
+@pytest.mark.parametrize(("name", "dtype"), sweep(_op_cases(), 37))
 def test_ops_agree_on_all_backends(name, dtype):
     draw = Draw(np.random.default_rng(zlib.crc32(f"{name}{dtype}".encode())), dtype)
     with np.errstate(all="ignore"):

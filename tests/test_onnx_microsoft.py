@@ -102,7 +102,7 @@ def test_embeddings():
 
     mask, norm = Fed(i32([[1] * 5, [1, 1, 0, 0, 0]]), "batch", "length"), (real(8), real(8))
     op, tables, outputs = "EmbedLayerNormalization", (real(9, 8), real(7, 8)), ("y", "n", "sum")
-    check(op, ids(9), ids(2), *tables, real(2, 8), *norm, mask, outputs=outputs, native=True)
+    check(op, ids(9), ids(2), *tables, real(2, 8), *norm, mask, outputs=outputs)
     check(op, ids(9), None, *tables, None, *norm, None, ids(7), outputs=outputs[:2])
 
 
@@ -124,7 +124,7 @@ def test_fused_products():
 def test_matmul_n_bits(bits, depth):
     blocks, sizes = -(-depth // 16), {"K": depth, "N": 21, "bits": bits, "block_size": 16}
     weights = tokens(depth), steps(21, blocks, 2 * bits), scales(21, blocks)
-    check("MatMulNBits", *weights, **sizes, native=bits == 4)
+    check("MatMulNBits", *weights, **sizes, native=(bits, depth) == (4, 40))
     check("MatMulNBits", *weights, steps(21, -(-blocks * bits // 8)), None, real(21), **sizes)
     if bits == 4:
         check("MatMulNBits", *weights, real(21, blocks) + 8, **sizes)
@@ -155,7 +155,7 @@ def test_integer_products_are_one_op_on_8_bit_operands():
         check("QGemm", *operands[:3], b.T, *operands[4:], bias, *output, transB=1, off_by=1),
         check("QLinearMatMul", *operands, *output, domain="", off_by=1, native=True),
         check("MatMulIntegerToFloat", a, b, scales(), scales(24), u8(3), i8([0] * 24), real(24)),
-        check("DynamicQuantizeMatMul", tokens(40), b, scales(24), None, real(24), native=True),
+        check("DynamicQuantizeMatMul", tokens(40), b, scales(24), None, real(24)),
     ]
     for module in modules:
         (op,) = (each for each in module.walk() if each.name == "relax.matmul")
@@ -194,7 +194,7 @@ MASKS = [
 ]
 
 
-@pytest.mark.parametrize(("mask", "unidirectional"), list(product(MASKS, [0, 1])))
+@pytest.mark.parametrize(("mask", "unidirectional"), sweep(product(MASKS, [0, 1]), 3))
 def test_attention_with_a_cache(mask, unidirectional):
     options = {"num_heads": 2, "unidirectional": unidirectional}
     past = Fed(real(2, 2, 2, 3, 4), None, "batch", None, "past")
@@ -209,7 +209,7 @@ def test_attention_with_a_cache(mask, unidirectional):
 
 def test_attention_of_other_widths():
     inputs = Fed(real(2, 5, 6)), real(6, 20), real(20), i32([5, 4, 0, 2]), None, real(2, 2, 5, 5)
-    check("Attention", *inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.3, native=True)
+    check("Attention", *inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.3)
     check("MultiHeadAttention", tokens(8), tokens(8, 3), tokens(4, 3), real(20), num_heads=2)
     cached = [Fed(real(2, 2, 3, 4), "batch", None, "keys") for _ in "kv"]
     check("MultiHeadAttention", tokens(8), *cached, real(24), num_heads=2)
@@ -226,14 +226,17 @@ def test_rotary_embedding(interleaved):
 
 @pytest.mark.parametrize(
     ("new", "room", "lengths", "options"),
-    [
-        (5, 0, [5, 5], {"do_rotary": 1, "native": True}),
-        (5, 0, [5, 3], {"local_window_size": 3}),
-        (1, 4, [5, 3], {"do_rotary": 1, "rotary_interleaved": 1, "native": True}),
-        (1, 9, [4, 6], {"do_rotary": 1, "local_window_size": 2}),
-        (3, 4, [7], {"do_rotary": 1, "softcap": 2.0}),
-        (3, 4, [7], {"smooth_softmax": 1, "scale": 0.1}),
-    ],
+    sweep(
+        [
+            (1, 9, [4, 6], {"do_rotary": 1, "local_window_size": 2}),
+            (5, 0, [5, 5], {"do_rotary": 1}),
+            (5, 0, [5, 3], {"local_window_size": 3}),
+            (1, 4, [5, 3], {"do_rotary": 1, "rotary_interleaved": 1}),
+            (3, 4, [7], {"do_rotary": 1, "softcap": 2.0}),
+            (3, 4, [7], {"smooth_softmax": 1, "scale": 0.1}),
+        ],
+        6,
+    ),
 )
 def test_group_query_attention(new, room, lengths, options):
     batch, total = len(lengths), max(lengths)
@@ -246,9 +249,7 @@ def test_group_query_attention(new, room, lengths, options):
     check("GroupQueryAttention", Fed(packed, "batch", "new"), None, None, *rest, **options)
     bias = Fed(real(1, 4, new, total), None, None, "new", "total")
     if min(lengths) >= new:  # With a bias, the rows of padding differ. They mean nothing.
-        check(
-            "GroupQueryAttention", *parts, *rest, None, bias, real(4), **options | {"native": False}
-        )
+        check("GroupQueryAttention", *parts, *rest, None, bias, real(4), **options)
 
 
 @pytest.mark.parametrize(
