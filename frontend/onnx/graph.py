@@ -197,7 +197,7 @@ class Importer:
             schemas.check_types(schema, inputs)
         # A user's converter gets its inputs as they are.
         is_ours = converter is None or converter in BUILT_IN
-        halves = half_outputs(schema, inputs, len(proto.output)) if is_ours else None
+        halves = half_outputs(schema, proto, inputs) if is_ours else None
         if halves is not None or (is_ours and _casts_to_wide(proto, given)):
             inputs = self._precision.widened(inputs)
         outputs = self._apply(scope, proto, converter, schema, inputs, given)

@@ -7,6 +7,7 @@ nothing. It is rounded where the type shows: in a cast, a subgraph, a sequence o
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+from onnx import NodeProto
 from onnx.defs import OpSchema
 from xdsl.ir import SSAValue
 
@@ -44,7 +45,7 @@ class Precision:
 
 
 def half_outputs(
-    schema: OpSchema | None, inputs: Sequence[Item], count: int
+    schema: OpSchema | None, node: NodeProto, inputs: Sequence[Item]
 ) -> dict[int, str] | None:
     """The 16-bit dtypes of a node's outputs, or `None` if it must get its inputs as they are.
 
@@ -53,7 +54,10 @@ def half_outputs(
     floats = [e.dtype for e in inputs if isinstance(e, Value) and kind(e.dtype) == "f"]
     if _HALVES.keys().isdisjoint(floats):
         return None
+    count = len(node.output)
     if schema is None:
+        if node.op_type == "SimplifiedLayerNormalization":  # whose statistic stays in float32
+            count = 1
         return dict.fromkeys(range(count), floats[0]) if floats[0] in _HALVES else {}
     if _sees_types(schema):
         return None

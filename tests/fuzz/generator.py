@@ -28,6 +28,7 @@ DTYPES = {
     "f": ["float16", "float32", "float32", "float32", "float64"],
 }
 NARROW = {k: [n for n, t in TABLE.items() if t.is_narrow and t.kind == k] for k in "iuf"}
+NARROW["f"].remove("float8_e8m0fnu")  # which has no zero and no sign
 NARROW["f"] += ["bfloat16"] * 8
 SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7]
 AWKWARD_SIZES = [*SMALL_SIZES, 6, 8, 9, 11, 13, 15, 16, 17, 23, 31, 32, 33, 47, 48, 63, 64, 65, 129]
