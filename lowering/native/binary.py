@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
     from ...dialects.core.types import Array, Shape
 
-ARENA, WEIGHTS, COUNTERS, FIRST_INPUT = range(4)
-"""Registers that hold addresses. Those of the other inputs follow, and then of the outputs."""
+ARENA, WEIGHTS, COUNTERS, THREAD_COUNT, FIRST_INPUT = range(5)
+"""Registers. All hold addresses but `THREAD_COUNT`, which the driver sets. Those of the other
+inputs follow, and then of the outputs."""
 
 # What the threads share is an array of words. Different writers stay two cache lines apart.
 APART = 2 * CACHE_LINE // 8

@@ -1,7 +1,8 @@
 """From a function to its plan. `STEPS`, at the end of this file, lists the steps in order."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -19,6 +20,7 @@ from ..stages.effects import Effect
 from ..stages.fusion import fuse
 from ..upstream.program import ProgramGraph
 from .planning.buffers import Group, assign_buffers, with_copies
+from .planning.chains import Chain, find_chains
 from .planning.constants import fold_stages, widened_weights
 from .planning.cpu import Cpu
 from .planning.layouts import choose_layouts
@@ -27,10 +29,12 @@ from .planning.memory import BufferView, flatten
 from .planning.nest import LoopNest, count, shape_of
 from .planning.pieces import cut, make_safe
 from .planning.winograd import apply_winograd
+from .scheduling.chaining import join
 from .scheduling.packing import pack
 from .scheduling.plan import Kernel, Plan, Progress, Step
 from .scheduling.requests import ScheduleRequests
 from .scheduling.scheduler import choose_schedule
+from .scheduling.variants import variants
 
 
 @dataclass
@@ -47,7 +51,10 @@ class Compilation:
     """The last one only has the function's results computed."""
     views: dict[Tensor, BufferView] = field(default_factory=dict[Tensor, BufferView])
     groups: list[Group | Effect] = field(default_factory=list[Group | Effect])
+    chains: list[Chain] = field(default_factory=list[Chain])
     steps: list[Step] = field(default_factory=list[Step])
+    requested: set[Kernel] = field(default_factory=set[Kernel])
+    """The kernels whose schedules the user has given."""
 
     def rewrite_stages(self, rewrite: Callable[[list[Tensor]], Sequence[Tensor]]) -> None:
         roots = [tensor for effect in self.effects for tensor in effect.tensors]
@@ -131,10 +138,15 @@ def _assign_buffers(state: Compilation) -> None:
             op.properties.clear()
 
 
+def _find_chains(state: Compilation) -> None:
+    state.groups, state.chains = find_chains(state.groups, state.views, state.cpu)
+
+
 def _normalize_loops(state: Compilation) -> None:
-    cpu = state.cpu
+    cpu, rows = state.cpu, {t: axis for each in state.chains for t, axis in each.rows.items()}
     for tensor, nests in (each for each in state.groups if isinstance(each, Group)):
-        nests[:] = [normalize(flatten(make_safe(each), state.views), cpu) for each in nests]
+        flat = (flatten(make_safe(each), state.views) for each in nests)
+        nests[:] = [normalize(each, cpu, rows.get(tensor)) for each in flat]
         nodes = (node for nest in nests for node in walk(nest.expressions))
         if not cpu.converts_float16 and any(node.dtype == "float16" for node in nodes):
             raise Error(
@@ -162,19 +174,35 @@ def _kernels(
 def _apply_requests(state: Compilation) -> None:
     changed = state.requests.apply([e for e in state.steps if isinstance(e, Kernel)], state.cpu)
     state.steps = [changed.get(e, e) if isinstance(e, Kernel) else e for e in state.steps]
+    state.requested = set(changed.values())
 
 
 def _pack(state: Compilation) -> None:
-    packed = (_packed(e, state.cpu) if isinstance(e, Kernel) else [e] for e in state.steps)
-    state.steps = [step for steps in packed for step in steps]
+    """Also joins each chain, since all its packing must come before it."""
+    chains = {each.scratch[0]: each for each in state.chains}
+    pending, state.steps = state.steps[::-1], []
+    while pending:
+        if not isinstance(step := pending.pop(), Kernel):
+            state.steps.append(step)
+            continue
+        chain = chains.get(step.pointers[0].buffer)
+        members = [step, *(cast(Kernel, pending.pop()) for _ in (chain.scratch if chain else ()))]
+        is_free = state.requested.isdisjoint(members)
+        ways = variants(members, state.cpu) if is_free else [members]
+        packed = [[_packed(kernel, state.cpu) for kernel in way] for way in ways]
+        state.steps += (each for way in packed for steps in way for each in steps[:-1])
+        ways = [[steps[-1] for steps in way] for way in packed]
+        joined = chain and join(chain, ways, state.cpu)
+        state.steps += joined or (kernel for way in ways for kernel in way)
 
 
-def _packed(kernel: Kernel, cpu: Cpu) -> Iterator[Kernel]:
+def _packed(kernel: Kernel, cpu: Cpu) -> list[Kernel]:
     """The kernels that pack an operand at run time, if any, and then the one that reads it."""
     nest, chosen, packer = pack(kernel.nest, kernel.schedule)
-    packers = [normalize(each, cpu) for each in cut(packer)] if packer else []
-    yield from _kernels(f"{kernel.name} (packing)", kernel.sources, packers, cpu)
-    yield replace(kernel, nest=nest, schedule=chosen)
+    nests = [normalize(each, cpu) for each in cut(packer)] if packer else []
+    packers = _kernels(f"{kernel.name} (packing)", kernel.sources, nests, cpu)
+    packers = [replace(each, condition=kernel.condition) for each in packers]
+    return [*packers, replace(kernel, nest=nest, schedule=chosen)]
 
 
 STEPS: Mapping[str, Callable[[Compilation], None]] = {
@@ -186,6 +214,7 @@ STEPS: Mapping[str, Callable[[Compilation], None]] = {
     "fuse": _fuse,
     "copy-results": _copy_results,
     "assign-buffers": _assign_buffers,
+    "find-chains": _find_chains,
     "normalize-loops": _normalize_loops,
     "schedule": _schedule,
     "apply-requests": _apply_requests,

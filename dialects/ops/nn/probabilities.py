@@ -91,7 +91,10 @@ class SoftmaxOp(AnySoftmaxOp):
         shifted = _below_peak(x, axis)
         powers = te.compute(x.shape, lambda *i: te.exp(shifted(i)), "exp")
         total = reduce_along(te.sum, powers.__getitem__, x.shape, [axis], "sum")
-        return te.compute(x.shape, lambda *i: (powers[i] / total(i)).astype(x.dtype), "softmax")
+        # The total is at least 1, so its reciprocal is safe, and saves a division for each element.
+        return te.compute(
+            x.shape, lambda *i: (powers[i] * (1 / total(i))).astype(x.dtype), "softmax"
+        )
 
     @classmethod
     def reference(cls, arrays: Arrays, attrs: Attrs) -> Array:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....dialects.core.polynomials import FUNCTIONS
-from ..binary import APART, FINISHED, HAS_HELPERS, NEXT_INSTRUCTION, SHARES, Reason
+from ..binary import APART, FINISHED, HAS_HELPERS, NEXT_INSTRUCTION, SHARES, THREAD_COUNT, Reason
 from ..planning.cpu import Cpu
 from .code import I32, I64, POINTER, VOID, Code, Value, ir
 from .sizes import Integer, emit_function, value_of
@@ -46,7 +46,9 @@ _SPINS_BEFORE_YIELDING = 1 << 10
 _SPINS_BEFORE_SLEEPING = _SPINS_BEFORE_YIELDING + 200
 _EXACT_CLOCK = getattr(time, "CLOCK_MONOTONIC", 1)
 _QUICK_CLOCK = 6 if sys.platform == "linux" else _EXACT_CLOCK  # CLOCK_MONOTONIC_COARSE
-_KERNEL_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64]).as_pointer()
+KERNEL_ARGUMENTS = (POINTER, POINTER, I64, I64)
+"""The registers, the kernel's own arguments, the task and the thread."""
+_KERNEL_TYPE = ir.FunctionType(VOID, KERNEL_ARGUMENTS).as_pointer()
 _COUNTER_TYPE = ir.FunctionType(I64, [POINTER, POINTER]).as_pointer()
 
 
@@ -102,7 +104,7 @@ def _emit_work(module: Any) -> None:
             with builder.if_then(builder.extract_value(swap, 1)):
                 # Until this task is done, the share goes on describing its kernel.
                 arguments = [registers, share.pointer(_ARGUMENTS), (taken + share[_SHIFT]).value]
-                builder.call(share.pointer(_KERNEL, _KERNEL_TYPE), arguments)
+                builder.call(share.pointer(_KERNEL, _KERNEL_TYPE), [*arguments, thread.value])
                 done[0] += 1
                 is_late = (deadline < _now(code, _QUICK_CLOCK)) + shared.acquire(FINISHED)
                 with builder.if_then(is_set(is_late), likely=False):
@@ -148,6 +150,7 @@ class _Leader:
             Words(code, each) for each in (registers, shared, instructions, clock)
         )
         self.threads = Integer(code, threads)
+        self.registers[THREAD_COUNT] = threads
         self.deadline = _now(code, _QUICK_CLOCK) + turn
 
     def emit(self) -> None:
@@ -221,7 +224,7 @@ class _Leader:
             builder.store_atomic(offered.value, place, "release", 8)
 
         with builder.if_then(builder.icmp_signed("==", tasks.value, I64(1))):
-            builder.call(kernel, [self.registers.start, arguments, I64(0)])
+            builder.call(kernel, [self.registers.start, arguments, I64(0), I64(0)])
             self._return_if(self._is_late(), Reason.TURN)
         with builder.if_then(builder.icmp_signed(">", tasks.value, I64(1))):
             self._finish_tasks(position)

@@ -5,10 +5,10 @@ The result refers to no op and no tensor, so the program's IR and its weights ca
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from ..binary import (
     ARENA,
     COUNTERS,
     FIRST_INPUT,
+    THREAD_COUNT,
     WEIGHTS,
     Allocate,
     Cost,
@@ -35,10 +36,10 @@ from ..binary import (
 from ..planning.arena import Arena
 from ..planning.cpu import CACHE_LINE
 from ..planning.memory import Buffer, whole_lines
-from ..planning.nest import shape_of
-from ..scheduling.plan import Amount, Kernel, Plan, Step, operations, traffic
+from ..planning.nest import LoopNest, shape_of
+from ..scheduling.plan import THREADS_SYMBOL, Amount, Kernel, Plan, Step, operations, traffic
 from .driver import INSTRUCTION_WORDS, OPCODES
-from .kernel import trampoline_name
+from .kernel import scratch, trampoline_name
 
 Constants = list[tuple[int, Array]]
 """Each with the byte of the weights at which it starts, in that order."""
@@ -60,7 +61,7 @@ class _Assembler:
         self.program = Instructions(registers=[0] * FIRST_INPUT)
         self.rows: list[tuple[Any, ...]] = []
         """A jump's target is its label, and a kernel's arguments are a list."""
-        self.named: dict[Hashable, int] = {}
+        self.named: dict[Hashable, int] = {THREADS_SYMBOL: THREAD_COUNT}
         self.computed: dict[Any, Any] = {}
         """The sizes that every path to this point has computed."""
         self.has_memory: set[Buffer] = set()
@@ -95,14 +96,14 @@ class _Assembler:
         self.rows = self.program.cost_sizes
         self.computed.clear()
 
-        def registers(amounts: Sequence[Amount]) -> list[list[int]]:
-            return [list(map(self.size, product)) for each in amounts for product in each]
+        def registers(measure: Callable[[LoopNest], Amount], kernels: Sequence[Kernel]) -> Any:
+            members = ((k.condition, each.nest) for k in kernels for each in k.members)
+            products = ((runs, *each) for runs, nest in members for each in measure(nest))
+            return [list(map(self.size, each)) for each in products]
 
         for position, (name, kernels) in self.waits.items():
-            amounts = (
-                [measure(each.nest) for each in kernels] for measure in (operations, traffic)
-            )
-            self.program.costs[position] = Cost(name, *map(registers, amounts))
+            amounts = (registers(measure, kernels) for measure in (operations, traffic))
+            self.program.costs[position] = Cost(name, *amounts)
 
     def add(self, step: Step) -> None:
         buffers = self.plan.buffers_of(step)
@@ -135,15 +136,21 @@ class _Assembler:
                 pass
 
     def run(self, kernel: Kernel) -> None:
-        nest, name, arguments = kernel.nest, self.functions[kernel], list[int]()
-        for pointer in kernel.pointers:
-            register, byte = self.place(pointer.buffer)
-            arguments += register, byte + pointer.buffer.bytes_for(pointer.offset)
-        arguments += map(self.register, nest.symbols)
-        if nest.is_open:
+        name, arguments = self.functions[kernel], list[int]()
+        for member in (kernel, *kernel.inner):
+            for pointer in member.pointers:
+                register, byte = self.place(pointer.buffer)
+                arguments += register, byte + pointer.buffer.bytes_for(pointer.offset)
+            arguments += map(self.register, member.nest.symbols)
+            arguments += (self.size(cast(SizeLike, e.buffer.row_length)) for e in scratch(member))
+        if kernel.nest.is_open:
             self.emit("count", tasks := self.register(), self.function(f"{name}.tasks"), arguments)
         else:
             tasks = self.size(kernel.schedule.tasks)
+        if kernel.condition != 1:
+            tasks = self.apply(
+                "mul", _Register(tasks), _Register(self.size(kernel.condition))
+            ).number
         self.emit("run", tasks, self.function(name), arguments)
         self.unawaited.append(kernel)
         if kernel.is_awaited:

@@ -1,7 +1,8 @@
-"""Writes a scheduled nest as the function `kernel(registers, arguments, task)`.
+"""Writes a scheduled nest as the function `kernel(registers, arguments, task, thread)`.
 
 `arguments` holds two integers for each pointer: a register that holds an address, and the bytes
-past that. The register of each of the nest's symbols follows.
+past that. The register of each of the nest's symbols follows, and then that of the row length of
+each pointer into scratch. A chain has the arguments of its last stage, and then of the others.
 """
 
 import math
@@ -11,10 +12,14 @@ from typing import Any
 
 from ....dialects.te.expr import Call, Expr, FoldResult, Var, walk
 from ..planning.cpu import Cpu
-from ..planning.nest import LoopNest, size
+from ..planning.memory import Pointer
+from ..planning.nest import LoopNest, itemsize, size
+from ..scheduling.chaining import slot_length
 from ..scheduling.functions import is_approximated
-from ..scheduling.schedule import Schedule, Stores, even_share, grown_tasks, parts
+from ..scheduling.plan import Kernel
+from ..scheduling.schedule import Schedule, Stores, even_share, grown_tasks, parts, positive
 from .code import I64, POINTER, VOID, Code, Type, Value, ir
+from .driver import KERNEL_ARGUMENTS
 from .emitter import Emitter
 from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
@@ -24,15 +29,28 @@ from .tile import Point, Span, TileScope, masked_span
 _MOST_UNROLLED_EPILOGUES = 8
 
 
-def emit_kernel(module: Any, name: str, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
-    """An open nest also gets `<name>.tasks(registers, arguments)`, which counts its tasks."""
-    code = Code(module, name, [POINTER, POINTER, I64], cpu.vector_bytes == 64)
-    _KernelWriter(code, nest, schedule, cpu).emit()
+def emit_kernel(module: Any, name: str, kernel: Kernel, inner: Sequence[str], cpu: Cpu) -> None:
+    """`inner` names the functions of the chain's other stages.
+
+    An open nest also gets `<name>.tasks(registers, arguments)`, which counts its tasks.
+    """
+    nest, schedule = kernel.nest, kernel.schedule
+    code = Code(module, name, KERNEL_ARGUMENTS, cpu.vector_bytes == 64)
+    writer, (registers, arguments, *task) = _KernelWriter(code, kernel, cpu), code.function.args
+    for function, before in zip(inner, (kernel, *kernel.inner)):
+        words = 2 * len(before.pointers) + len(before.nest.symbols) + len(scratch(before))
+        arguments = code.offset(arguments, words, I64)
+        code.call(function, VOID, registers, arguments, *task)
+    writer.emit()
     if nest.is_open:
         code = Code(module, f"{name}.tasks", [POINTER, POINTER], result=I64)
         sizes = _sizes(code, nest)
         lengths = _task_lengths(nest, schedule, sizes).items()
         code.builder.ret(value_of(math.prod(parts(sizes.length(a), n) for a, n in lengths)))
+
+
+def scratch(kernel: Kernel) -> list[Pointer]:
+    return [each for each in kernel.pointers if each.buffer.row_length is not None]
 
 
 def trampoline_name(pointers: int) -> str:
@@ -41,7 +59,7 @@ def trampoline_name(pointers: int) -> str:
 
 def emit_trampoline(module: Any, pointers: int) -> None:
     """A kernel that calls its first pointer, as a C function, on this many others."""
-    code = Code(module, trampoline_name(pointers), [POINTER, POINTER, I64])
+    code = Code(module, trampoline_name(pointers), KERNEL_ARGUMENTS)
     function = _register(code, 0, ir.FunctionType(VOID, [POINTER] * pointers).as_pointer())
     code.builder.call(function, [_pointer(code, 1 + index) for index in range(pointers)])
     code.builder.ret_void()
@@ -71,20 +89,23 @@ def _task_lengths(nest: LoopNest, schedule: Schedule, sizes: Sizes) -> dict[Var,
         return grown_tasks(nest, schedule, sizes.length)
     lengths: dict[Var, Any] = {axis: schedule.block_length(axis) for axis in nest.axes}
     for axis in (each for each in nest.axes if each.is_open):
-        tile = schedule.tile_length(axis)
-        lengths[axis] = tile * even_share(parts(sizes.length(axis), tile), lengths[axis] // tile)
+        step = schedule.granule(axis)
+        lengths[axis] = step * even_share(parts(sizes.length(axis), step), lengths[axis] // step)
     return lengths
 
 
 class _KernelWriter:
-    def __init__(self, code: Code, nest: LoopNest, schedule: Schedule, cpu: Cpu) -> None:
-        self.code, self.builder = code, code.builder
+    def __init__(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+        self.code, self.builder, nest, schedule = code, code.builder, kernel.nest, kernel.schedule
         self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
         pointers = {each: _pointer(code, index) for index, each in enumerate(nest.tensors())}
         self.emitter = Emitter(code, pointers, self.sizes, cpu)
         self.task = Integer(code, code.function.args[2])
         self.lengths = _task_lengths(nest, schedule, self.sizes)
         self.starts = self._task_starts(self.task)
+        first = 2 * len(pointers) + len(nest.symbols)
+        for index, each in enumerate(scratch(kernel), first):
+            pointers[each] = self._in_scratch(pointers[each], each, _register(code, index, I64))
         self.fetchers: Sequence[Fetcher] = ()
         self.realigner = None
         if schedule.stores is Stores.REALIGNED:
@@ -92,10 +113,25 @@ class _KernelWriter:
             run = self.starts[axis], self._stop(axis)
             self.realigner = Realigner(self.emitter.memory, nest.target, schedule, *run)
 
+    def _in_scratch(self, start: Value, pointer: Pointer, row_length: Value) -> Value:
+        """Where the whole tensor would start, for this task's rows to lie in its thread's part."""
+        assert self.schedule.rows is not None
+        rows, code, first_row = self.schedule.rows[0], self.code, Integer(self.code, I64(0))
+        for axis in self.nest.axes:
+            first_row = first_row * self.sizes.length(axis) + Integer(code, self.starts[axis])
+            if axis is rows:
+                break
+        length, thread = Integer(code, row_length), Integer(code, code.function.args[3])
+        slot = slot_length(self.schedule.block_length(rows), length, pointer.dtype)
+        return code.offset(
+            start, value_of((thread * slot - first_row * length) * itemsize(pointer.dtype))
+        )
+
     def _task_starts(self, task: Integer) -> Mapping[Var, Value]:
         starts: dict[Var, Value] = dict.fromkeys(self.schedule.order, I64(0))
         for axis in reversed(self.schedule.task_order or self.schedule.order):
-            if (blocks := parts(self.sizes.length(axis), self.lengths[axis])) != 1:
+            # A stage of a chain has its tasks even if it is empty.
+            if (blocks := positive(parts(self.sizes.length(axis), self.lengths[axis]))) != 1:
                 starts[axis] = value_of(task % blocks * self.lengths[axis])
                 task //= blocks
         return starts

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...stages.effects import CallOutside
 from ..planning.cpu import Cpu, llvm
-from ..scheduling.plan import Plan, Progress
+from ..scheduling.plan import Kernel, Plan, Progress
 from .code import ir
 from .driver import emit_driver
 from .kernel import emit_kernel, emit_trampoline
@@ -24,14 +24,20 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMM
     module = new_module(cpu)
     names: dict[Hashable, str] = {}
     kernels: list[str] = []
-    for step in plan.kernels:
-        key = step.nest.signature(), step.schedule.signature(step.nest.axes)
+
+    def function_of(kernel: Kernel) -> str:
+        nest, inner = kernel.nest, tuple(map(function_of, kernel.inner))
+        in_scratch = tuple(each.buffer.row_length is not None for each in kernel.pointers)
+        key = nest.signature(), kernel.schedule.signature(nest.axes), inner, in_scratch
         if key not in names:
             # Only letters and digits of a user's names reach a symbol.
-            words = re.findall(r"[A-Za-z0-9]+", step.name.replace("relax.", ""))
+            words = re.findall(r"[A-Za-z0-9]+", kernel.name.replace("relax.", ""))
             names[key] = "_".join([f"kernel{len(names)}", *words])[:80]
-            emit_kernel(module, names[key], step.nest, step.schedule, cpu)
-        kernels.append(names[key])
+            emit_kernel(module, names[key], kernel, inner, cpu)
+        return names[key]
+
+    for step in plan.kernels:
+        kernels.append(function_of(step))
         if progress:
             progress(len(kernels), len(plan.kernels))
     calls = (each for each in plan.steps if isinstance(each, CallOutside))

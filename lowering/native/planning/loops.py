@@ -24,12 +24,13 @@ from .nest import (
 )
 
 
-def normalize(nest: LoopNest, cpu: Cpu) -> LoopNest:
-    while (split := _split(nest, _shuffled_axis(nest, cpu))) is not None:
+def normalize(nest: LoopNest, cpu: Cpu, pinned: Var | None = None) -> LoopNest:
+    """The loop `pinned` stays as it is."""
+    while (split := _split(nest, {_shuffled_axis(nest, cpu), pinned})) is not None:
         nest = split
     for axis in [axis for loops in _loop_lists(nest) for axis in loops if extent(axis) == 1]:
-        nest = nest.reindexed([axis], [], {axis: const(0)})
-    while (merged := next(_merges(nest), None)) is not None:
+        nest = nest if axis is pinned else nest.reindexed([axis], [], {axis: const(0)})
+    while (merged := next(_merges(nest, pinned), None)) is not None:
         nest = merged
     return nest
 
@@ -70,9 +71,9 @@ def _shuffled_axis(nest: LoopNest, cpu: Cpu) -> Var | None:
     return axis if divided and all(fits) else None
 
 
-def _split(nest: LoopNest, kept: Var | None) -> LoopNest | None:
-    """Splits one loop whose variable is divided, other than `kept`, into an outer and inner."""
-    loops = {axis for each in _loop_lists(nest) for axis in each if axis is not kept}
+def _split(nest: LoopNest, kept: set[Var | None]) -> LoopNest | None:
+    """Splits a loop whose variable is divided, and is not `kept`, into an outer and an inner."""
+    loops = {axis for each in _loop_lists(nest) for axis in each if axis not in kept}
     for node in _divisions(nest):
         for axis, block in _blocks(to_affine(node)) if node.dtype == "int64" else ():
             if axis not in loops or (whole := extent(axis)) in (0, block) or block == 1:
@@ -96,11 +97,13 @@ def _blocks(index: Affine) -> Iterator[tuple[Var, SizeLike]]:
             yield axis, size_of(divisor)
 
 
-def _merges(nest: LoopNest) -> Iterator[LoopNest]:
+def _merges(nest: LoopNest, pinned: Var | None) -> Iterator[LoopNest]:
     """Each way to collapse two adjacent loops that are contiguous in every access."""
     accesses = nest.accesses()
     for loops in _loop_lists(nest):
         for outer, inner in pairwise(loops):
+            if pinned is outer or pinned is inner:
+                continue
             block = extent(inner)
             steps = ((exact_stride(each, outer), exact_stride(each, inner)) for each in accesses)
             if block == 0 or not all(b is not None and a == b * block for a, b in steps):

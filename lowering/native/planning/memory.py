@@ -35,6 +35,8 @@ class Buffer:
     """Whether it trades memory with another buffer, as a loop's variable does with its next."""
     is_exposed: bool = False
     """Whether more than kernels read it, so that it must be laid out as NumPy does it."""
+    row_length: SizeLike | None = None
+    """Set in a chain's scratch, which holds only the rows of each thread's current task."""
 
     @property
     def per_byte(self) -> int:

@@ -8,9 +8,9 @@ from typing import cast
 
 from xdsl.ir import Operation
 
-from ....dialects.core.affine import Symbol
+from ....dialects.core.affine import Affine, Symbol
 from ....dialects.core.dtypes import is_float
-from ....dialects.core.sizes import SizeLike, typical
+from ....dialects.core.sizes import Origin, SizeLike, size_of, typical
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, Tensor, walk
 from ...stages.effects import Effect, Jump, Label
@@ -22,6 +22,10 @@ from .schedule import Schedule
 Progress = Callable[[int, int], None]
 """Called with the number of parts of a job that are done, and their total."""
 
+THREADS_SYMBOL = Symbol(Origin(object(), None, "threads"), 1, 1 << 20)
+THREADS = size_of(Affine.of(THREADS_SYMBOL))
+"""How many threads run the program."""
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -32,16 +36,25 @@ class Kernel:
     schedule: Schedule
     is_awaited: bool
     """Whether a barrier follows, because the next kernel may read what this one writes."""
+    condition: SizeLike = 1
+    """On sizes. A kernel that has variants runs only where this holds."""
+    inner: Sequence["Kernel"] = ()
+    """The earlier stages of its chain, which each of its tasks runs first."""
+
+    @property
+    def members(self) -> list["Kernel"]:
+        return [*self.inner, self]
 
     @cached_property
     def pointers(self) -> list[Pointer]:
-        """The kernel's arguments."""
+        """The arguments of its own nest."""
         return [each for each in self.nest.tensors() if isinstance(each, Pointer)]
 
     @cached_property
     def work(self) -> int:
         """Its operations or its bytes, whichever are more: a rough measure of its time."""
-        return max(total(operations(self.nest, only_floats=False)), total(traffic(self.nest)))
+        own = max(total(operations(self.nest, only_floats=False)), total(traffic(self.nest)))
+        return own + sum(each.work for each in self.inner)
 
 
 Step = Kernel | Effect
@@ -63,7 +76,7 @@ class Plan:
 
     def buffers_of(self, step: Step) -> list[Buffer]:
         if isinstance(step, Kernel):
-            return [pointer.buffer for pointer in step.pointers]
+            return [pointer.buffer for each in step.members for pointer in each.pointers]
         return [self.buffers[each] for each in (*step.tensors, *step.written)]
 
     def constants(self) -> dict[Buffer, Array]:
@@ -116,6 +129,8 @@ def traffic(nest: LoopNest) -> Amount:
     touched: dict[Buffer, Amount] = {}
     for access in nest.accesses():
         buffer, loops = cast(Pointer, access.tensor).buffer, (a for a in access.free if a.is_loop)
+        if buffer.row_length is not None:  # which stays in the cache
+            continue
         amount = min([(*extents(loops), itemsize(access.dtype))], [(buffer.nbytes,)], key=total)
         touched[buffer] = max(amount, touched.get(buffer, []), key=total)
     return [product for amount in touched.values() for product in amount]

@@ -26,7 +26,11 @@ def format_plan(plan: Plan) -> str:
     for step in plan.steps:
         if isinstance(step, Kernel):
             lines.append(f"kernel {numbers[step]}: {step.name}")
-            lines += (f"  {key}: {value}" for key, value in _facts(step, names) if value)
+            lines += [f"  when: {step.condition}"] * bool(step.condition != 1)
+            for each in step.members:
+                lines += [f"  stage {step.members.index(each)}:"] * bool(step.inner)
+                indent = "    " if step.inner else "  "
+                lines += (f"{indent}{key}: {value}" for key, value in _facts(each, names) if value)
         else:
             lines += _effect(step, [names[each] for each in plan.buffers_of(step)], labels)
     lines.append("buffers:")

@@ -44,9 +44,15 @@ class Schedule:
     """The accesses for which each task prefetches the next task's data."""
     grows: bool = False
     """Whether the code works out `grown_tasks` at run time. `block` is then only typical."""
+    rows: tuple[Var, int] | None = None
+    """In a chain: the innermost loop over rows, and what a task's length is a multiple of."""
 
     def tile_length(self, axis: Var) -> int:
         return self.tile.get(axis, 1)
+
+    def granule(self, axis: Var) -> int:
+        """What the length of a task must be a multiple of."""
+        return self.rows[1] if self.rows and self.rows[0] is axis else self.tile_length(axis)
 
     def block_length(self, axis: Var) -> int:
         return self.block.get(axis) or self.tile_length(axis)
@@ -69,6 +75,7 @@ class Schedule:
             self.stores,
             len(self.fetched),
             self.grows,
+            self.rows and (place[self.rows[0]], self.rows[1]),
         )
 
     @property

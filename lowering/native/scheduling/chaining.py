@@ -1,0 +1,83 @@
+"""Makes one kernel of a chain: each task takes a few rows through all its stages.
+
+All members get the same tasks. What they pass on lies in scratch memory, of which each thread has
+enough for one task.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ....dialects.core.sizes import SizeLike, typical
+from ....dialects.te.expr import Var
+from ..planning.chains import Chain
+from ..planning.cpu import CACHE_LINE, Cpu
+from ..planning.nest import extents, itemsize, most
+from .plan import THREADS, Kernel
+from .schedule import Schedule, Stores, even_share, parts
+
+_FEWEST_ROWS = 24
+"""With fewer, a task would wait for the operands that its rows share."""
+_LONGEST_TASK = 1 << 40
+
+
+def join(chain: Chain, variants: Sequence[Sequence[Kernel]], cpu: Cpu) -> list[Kernel] | None:
+    """One kernel for each variant of the members, or `None` if their schedules rule that out."""
+    loops = list(chain.rows.values())
+    if not all(all(map(_can_join, members, loops)) for members in variants):
+        return None
+    lengths = [_row_length(kernel, rows) for kernel, rows in zip(variants[0], loops[:-1])]
+    row_bytes = sum(typical(n) * itemsize(b.dtype) for n, b in zip(lengths, chain.scratch))
+    tiles = (k.schedule.tile_length(a) for members in variants for k, a in zip(members, loops))
+    granule = math.lcm(*tiles)
+    wanted = parts(max(cpu.l2_bytes // 4 // max(row_bytes, 1), _FEWEST_ROWS), granule)
+    if loops[0].is_open:  # Rows may be far longer than is typical.
+        wanted = min(wanted, parts(2 * _FEWEST_ROWS, granule))
+    block = granule * even_share(parts(most(loops[:1]), granule), wanted)
+    for buffer, length in zip(chain.scratch, lengths):
+        buffer.row_length = length
+        buffer.length = THREADS * slot_length(block, length, buffer.dtype)
+
+    def joined(members: Sequence[Kernel]) -> Kernel:
+        *inner, last = (
+            replace(kernel, schedule=_in_blocks(kernel, rows, block, granule))
+            for kernel, rows in zip(members, loops)
+        )
+        sources = tuple(dict.fromkeys(op for each in members for op in each.sources))
+        name = " | ".join(dict.fromkeys(each.name for each in members))
+        return replace(last, name=name, sources=sources, inner=tuple(inner))
+
+    return list(map(joined, variants))
+
+
+def slot_length(rows: int, row_length: Any, dtype: str) -> Any:
+    """One thread's part of a scratch buffer, in whole cache lines."""
+    line = CACHE_LINE // itemsize(dtype)
+    return parts(rows * row_length, line) * line
+
+
+def _outer(kernel: Kernel, rows: Var) -> Sequence[Var]:
+    axes = kernel.nest.axes
+    return axes[: next(n for n, axis in enumerate(axes) if axis is rows)]
+
+
+def _row_length(kernel: Kernel, rows: Var) -> SizeLike:
+    return math.prod(extents(kernel.nest.axes[len(_outer(kernel, rows)) + 1 :]))
+
+
+def _can_join(kernel: Kernel, rows: Var) -> bool:
+    schedule = kernel.schedule
+    is_plain = schedule.stores is Stores.CACHED and not schedule.fetched
+    return is_plain and all(schedule.tile_length(each) == 1 for each in _outer(kernel, rows))
+
+
+def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
+    schedule, axes, outer = kernel.schedule, kernel.nest.axes, _outer(kernel, rows)
+    lengths = {rows: block}
+    for axis in axes[len(outer) + 1 :]:
+        tile = schedule.tile_length(axis)
+        lengths[axis] = tile * max(parts(min(most([axis]), _LONGEST_TASK), tile), 1)
+    return replace(
+        schedule, block=lengths, task_order=axes, panel=None, grows=False, rows=(rows, granule)
+    )
