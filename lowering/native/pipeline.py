@@ -23,6 +23,7 @@ from .planning.buffers import Group, assign_buffers, with_copies
 from .planning.chains import Chain, find_chains
 from .planning.constants import fold_stages, widened_weights
 from .planning.cpu import Cpu
+from .planning.integers import use_dots
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
 from .planning.memory import BufferView, flatten
@@ -113,6 +114,11 @@ def _read_stages(state: Compilation) -> None:
 def _fold_stages(state: Compilation) -> None:
     graph = state.graph
     state.rewrite_stages(lambda roots: fold_stages(roots, graph.barriers, graph.constants))
+
+
+def _use_dots(state: Compilation) -> None:
+    keep, constants = state.graph.barriers, state.graph.constants
+    state.rewrite_stages(lambda roots: use_dots(roots, keep, constants, state.cpu))
 
 
 def _winograd(state: Compilation) -> None:
@@ -210,6 +216,7 @@ STEPS: Mapping[str, Callable[[Compilation], None]] = {
     "choose-layouts": _choose_layouts,
     "read-stages": _read_stages,
     "fold-stages": _fold_stages,
+    "use-dots": _use_dots,
     "winograd": _winograd,
     "fuse": _fuse,
     "copy-results": _copy_results,

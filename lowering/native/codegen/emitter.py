@@ -23,6 +23,7 @@ from ....dialects.te.expr import (
 )
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import Cpu
+from ..planning.dots import DOTS, has_dot
 from ..planning.nest import Table, count, extent, most, size, sizes
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
@@ -36,6 +37,7 @@ from .arithmetic import (
     emit_constant,
 )
 from .code import I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
+from .dot_products import add_dot
 from .rows import FoldStep, RowFolds, in_groups
 from .sizes import Sizes, value_of
 from .tile import Point, Span, TileScope
@@ -130,8 +132,9 @@ class Emitter:
         if not count(fold.axes):
             return self._operand(scope, fold.inits[node.index], point, scope.is_vector(node))
         reduction = fold.as_reduction()
-        is_open = any(axis.is_open for axis in fold.axes)
-        if reduction and not is_open and count(fold.axes) <= LONGEST_UNROLLED_FOLD:
+        # Unrolling takes one point at a time, but a dot's operands must serve the whole tile.
+        is_loop = any(axis.is_open or has_dot(node) for axis in fold.axes)
+        if reduction and not is_loop and count(fold.axes) <= LONGEST_UNROLLED_FOLD:
             return self._unrolled(scope, node, *reduction, point)
         self.hoist(scope, fold.steps, point)
         lanes = self.cpu.lanes([node.dtype])
@@ -152,6 +155,9 @@ class Emitter:
     ) -> Value:
         """Accumulates `term` into `total`, whose type is `dtype`."""
         as_vector = lanes_of(total) is not None
+        if isinstance(term, Call) and (dot := DOTS.get(term.primitive)):
+            words = [self._operand(scope, each, point, as_vector) for each in term.operands]
+            return add_dot(self.code, self.cpu, dot, total, *words)
         is_product = isinstance(term, Call) and term.primitive == "mul" and is_float(dtype)
         if primitive == "add" and is_product and dtype == term.dtype != "float16":
             factors = [self._operand(scope, each, point, as_vector) for each in term.operands]

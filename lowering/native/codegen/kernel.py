@@ -122,10 +122,8 @@ class _KernelWriter:
             if axis is rows:
                 break
         length, thread = Integer(code, row_length), Integer(code, code.function.args[3])
-        slot = slot_length(self.schedule.block_length(rows), length, pointer.dtype)
-        return code.offset(
-            start, value_of((thread * slot - first_row * length) * itemsize(pointer.dtype))
-        )
+        slot = slot_length(self.schedule.block_length(rows), length, dtype := pointer.buffer.dtype)
+        return code.offset(start, value_of((thread * slot - first_row * length) * itemsize(dtype)))
 
     def _task_starts(self, task: Integer) -> Mapping[Var, Value]:
         starts: dict[Var, Value] = dict.fromkeys(self.schedule.order, I64(0))

@@ -27,16 +27,17 @@ def fetch_next_panel(
     """Prefetches the packed panel that follows this task's. This task starts at `corner`."""
     code, memory, panel = emitter.code, emitter.memory, schedule.panel
     assert panel is not None
-    fold = next((f for f in nest.folds() if not panel.free.isdisjoint(f.axes)), None)
-    if fold is None or panel.is_open or not count(fold.axes):
+    folds = [each for each in nest.folds() if not panel.free.isdisjoint(each.axes)]
+    reduced = [axis for each in folds for axis in each.axes]
+    if not folds or panel.is_open or not count(reduced):
         return
-    start = memory.start(corner.inside(dict.fromkeys(fold.axes, Span())), panel, {})
-    depth = count(axis for axis in fold.axes if axis in panel.free)
+    start = memory.start(corner.inside(dict.fromkeys(reduced, Span())), panel, {})
+    depth = count(axis for axis in reduced if axis in panel.free)
     length = depth * math.prod(lengths[a] for a in schedule.order if a in panel.free)
     nbytes = length * itemsize(panel.dtype)
     cursor = code.variable(code.offset(start, value_of(nbytes)))
     tiles = math.prod(lengths[a] // schedule.tile_length(a) for a in schedule.order)
-    advance = parts(nbytes, tiles * count(fold.axes))
+    advance = parts(nbytes, tiles * count(reduced))
     if isinstance(advance, int):
         reach = advance
     else:
@@ -46,7 +47,7 @@ def fetch_next_panel(
         advance = code.intrinsic("smin", advance.value, I64(reach))
 
     def on_step(current: Fold) -> None:
-        if current is fold:
+        if current is folds[0]:
             position = code.builder.load(cursor, typ=POINTER)
             for byte in range(0, reach, CACHE_LINE):
                 code.prefetch(code.offset(position, byte))

@@ -1,6 +1,7 @@
 """Evaluates constant stages, and reads constant operands, at compile time."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,11 +11,12 @@ from ....dialects.core.types import Array
 from ....dialects.te.evaluate import evaluate
 from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const, walk
 from ....dialects.te.primitives import FLOAT_FUNCTIONS
-from ....dialects.te.rewrite import Rewriter, substitute
-from ....dialects.te.simplify import to_affine
-from ....dialects.te.tensor import define, open_sizes, rebuild, redirect, schedule
+from ....dialects.te.rewrite import substitute
+from ....dialects.te.simplify import simplify, to_affine
+from ....dialects.te.tensor import define, open_sizes, schedule
 from ....passes.weights import is_widened_weight
 from .nest import itemsize, most, sizes
+from .stages import rewrite_each
 
 _SMALL = 1 << 16
 
@@ -23,29 +25,26 @@ def fold_stages(
     outputs: Sequence[Tensor], keep: set[Tensor], constants: dict[Tensor, Array]
 ) -> list[Tensor]:
     """Computes small stages of constants, such as a batch norm's scale, and inlines scalars."""
-    replaced: dict[Tensor, Tensor] = {}
 
     def visit(node: Expr) -> Expr:
-        node = redirect(node, replaced)
         array = constants.get(node.tensor) if isinstance(node, Load) else None
         return const(array.item(), node.dtype) if array is not None and array.size == 1 else node
 
-    rewriter = Rewriter(visit=visit)
-    for tensor in schedule(outputs):
-        if tensor.stage is None:
-            continue
-        renewed = rebuild(tensor, rewriter, replaced)
-        stage = renewed.stage
-        if isinstance(stage, Compute) and most(stage.axes) <= _SMALL and not open_sizes(renewed):
-            reads = stage.reads()
-            if reads and all(each in constants for each in reads) and not _widens(renewed):
-                (array,) = evaluate([renewed], {each: constants[each] for each in reads})
-                renewed = Tensor(tensor.shape, tensor.dtype, "constant")
-                constants[renewed] = array
-        replaced[tensor] = renewed
-        if tensor in keep:
-            keep.add(renewed)
-    return [replaced.get(output, output) for output in outputs]
+    def fold(tensor: Tensor) -> Tensor:
+        stage = tensor.stage
+        if not isinstance(stage, Compute) or most(stage.axes) > _SMALL or open_sizes(tensor):
+            return tensor
+        if (
+            not (reads := stage.reads())
+            or any(e not in constants for e in reads)
+            or _widens(tensor)
+        ):
+            return tensor
+        folded = Tensor(tensor.shape, tensor.dtype, "constant")
+        (constants[folded],) = evaluate([tensor], {each: constants[each] for each in reads})
+        return folded
+
+    return rewrite_each(outputs, keep, fold, visit)
 
 
 def _is_cheap(tensor: Tensor) -> bool:
@@ -86,11 +85,10 @@ def read_constant(
     """
     while isinstance(stage := access.tensor.stage, Compute) and isinstance(stage.body, Load):
         inlined = substitute(stage.body, dict(zip(stage.axes, access.operands)))
-        assert isinstance(inlined, Load)
-        access = inlined
-    if isinstance(stage, Compute) and isinstance(cast := stage.body, Call):
-        inlined = substitute(cast.operands[0], dict(zip(stage.axes, access.operands)))
-        if cast.primitive == "cast" and isinstance(inlined, Load) and itemsize(inlined.dtype) == 2:
+        access = cast(Load, simplify(inlined))
+    if isinstance(stage, Compute) and isinstance(body := stage.body, Call):
+        inlined = substitute(body.operands[0], dict(zip(stage.axes, access.operands)))
+        if body.primitive == "cast" and isinstance(inlined, Load) and itemsize(inlined.dtype) == 2:
             narrow = read_constant(inlined, axes, constants)
             return None if narrow is None else narrow.astype(access.dtype)
     tensor = define(axes, access)

@@ -52,7 +52,8 @@ class Cpu:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         # A named processor implies features that a hypervisor may have switched off.
-        flags = llvm.get_host_cpu_features().flatten() if self is host() else ""
+        own = ",".join(f"+{each}" for each in sorted(self.features))
+        flags = llvm.get_host_cpu_features().flatten() if self is host() else own
         form = {"reloc": "pic", "codemodel": "default"} if for_linker else {"jit": True}
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, flags, opt=2, **form)
@@ -83,11 +84,14 @@ def _cache_sizes() -> dict[str, int]:
 
 
 _AVX2 = frozenset({"sse4.2", "avx2", "fma", "f16c"})
+_AVX512 = _AVX2 | {"avx512vl", "avx512bw", "avx512dq"}
 _FAMILIES = {
     "sse4": ("x86_64", "x86-64-v2", frozenset({"sse4.2"})),
     "avx2": ("x86_64", "x86-64-v3", _AVX2),
-    "avx512": ("x86_64", "x86-64-v4", _AVX2 | {"avx512vl", "avx512bw", "avx512dq"}),
+    "avx512": ("x86_64", "x86-64-v4", _AVX512),
+    "vnni": ("x86_64", "x86-64-v4", _AVX512 | {"avx512vnni"}),
     "neon": ("aarch64", "generic", frozenset[str]()),
+    "dotprod": ("aarch64", "generic", frozenset({"dotprod"})),
 }
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from ....dialects.core.dtypes import DTYPES
 from ....dialects.core.polynomials import multiply
 from ....dialects.core.sizes import SizeLike, affine_of, size_of
 from ....dialects.core.types import Array
-from ....dialects.te.expr import Expr, Load, Tensor, load
+from ....dialects.te.expr import Call, Expr, Load, Tensor, load
 from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.simplify import from_affine, is_size, to_affine
+from ....dialects.te.simplify import from_affine, is_size, simplify, to_affine
 from .cpu import CACHE_LINE
+from .dots import WORD
 from .nest import LoopNest, Table, extents, itemsize, shape_of
 
 _Count = TypeVar("_Count", int, SizeLike)
@@ -88,10 +89,13 @@ class BufferView:
 
 
 class Pointer(Tensor):
-    """A flat tensor that starts somewhere in a buffer: an argument of a kernel."""
+    """A flat tensor that starts somewhere in a buffer: an argument of a kernel.
 
-    def __init__(self, buffer: Buffer, offset: int = 0) -> None:
-        super().__init__([buffer.length - offset], buffer.dtype, "pointer")
+    Its offset counts the buffer's elements, even if it reads them as another dtype.
+    """
+
+    def __init__(self, buffer: Buffer, offset: int = 0, dtype: str | None = None) -> None:
+        super().__init__([buffer.length - offset], dtype or buffer.dtype, "pointer")
         self.buffer = buffer
         self.offset = offset
 
@@ -104,6 +108,14 @@ def flatten(nest: LoopNest, views: Mapping[Tensor, BufferView]) -> LoopNest:
     pointers: dict[tuple[Tensor, int], Pointer] = {}
 
     def visit(node: Expr) -> Expr:
+        if isinstance(node, Call) and node.primitive == WORD:
+            first = cast(Load, node.operands[0])
+            parts, index = (
+                cast(Pointer, first.tensor),
+                first.operands[0] // (4 // itemsize(first.dtype)),
+            )
+            words = pointers.setdefault((parts, 0), Pointer(parts.buffer, parts.offset, node.dtype))
+            return load(words, [simplify(index)])
         if not isinstance(node, Load) or isinstance(node.tensor, Table):
             return node
         view = views[node.tensor]
@@ -132,8 +144,16 @@ def place_in_target(nest: LoopNest, views: dict[Tensor, BufferView]) -> bool:
         return False
     target = views[nest.target.tensor]
     offset = sum(size_of(shift) * step for shift, step in zip(shifts, target.strides))
-    views[source.tensor] = BufferView(target.buffer, target.offset + offset, target.strides)
+    placed = BufferView(target.buffer, target.offset + offset, target.strides)
+    if _has_whole_words(BufferView.of_new_buffer(source.tensor)) and not _has_whole_words(placed):
+        return False
+    views[source.tensor] = placed
     return True
+
+
+def _has_whole_words(view: BufferView) -> bool:
+    """Whether each row starts at a multiple of 32 bits, as a dot instruction's operands must."""
+    return all(n * itemsize(view.buffer.dtype) % 4 == 0 for n in (view.offset, *view.strides[:-1]))
 
 
 def whole_lines(nbytes: int) -> int:

@@ -13,12 +13,12 @@ import numpy as np
 from ....dialects import te
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const
-from ....dialects.te.rewrite import Rewriter, substitute
+from ....dialects.te.rewrite import substitute
 from ....dialects.te.simplify import simplify
-from ....dialects.te.tensor import rebuild, redirect, schedule
 from .constants import read_constant
 from .cpu import Cpu
 from .nest import Table, count, extent, extents, size
+from .stages import rewrite_each
 
 # Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.
 _TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
@@ -70,23 +70,16 @@ def apply_winograd(
     outputs: Sequence[Tensor], keep: set[Tensor], constants: dict[Tensor, Array], cpu: Cpu
 ) -> list[Tensor]:
     """Rewrites each convolution that the cost model favours. Extends `keep` and `constants`."""
-    replaced: dict[Tensor, Tensor] = {}
-    rewriter = Rewriter(visit=lambda node: redirect(node, replaced))
-    for tensor in schedule(outputs):
-        if tensor.stage is None:
-            continue
-        renewed = rebuild(tensor, rewriter, replaced)
-        found = _match(renewed)
-        if found and (m := _best_tile(found, cpu)):
-            weights = read_constant(
-                found.weights, [found.ky, found.kx, found.c, found.o], constants
-            )
-            if weights is not None and np.isfinite(weights).all():
-                renewed = _rewrite(renewed, found, weights, m, constants, keep)
-        replaced[tensor] = renewed
-        if tensor in keep:
-            keep.add(renewed)
-    return [replaced.get(output, output) for output in outputs]
+
+    def rewrite(tensor: Tensor) -> Tensor:
+        if not (found := _match(tensor)) or not (m := _best_tile(found, cpu)):
+            return tensor
+        weights = read_constant(found.weights, [found.ky, found.kx, found.c, found.o], constants)
+        if weights is None or not np.isfinite(weights).all():
+            return tensor
+        return _rewrite(tensor, found, weights, m, constants, keep)
+
+    return rewrite_each(outputs, keep, rewrite)
 
 
 def _match(tensor: Tensor) -> _Convolution | None:

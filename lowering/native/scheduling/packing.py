@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -12,35 +13,54 @@ from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify
 from ..planning.constants import strided
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import LoopNest, address, extent, extents
+from ..planning.nest import LoopNest, address, count, extent, extents, stride
 from .schedule import Schedule, parts
+
+
+def can_pack(access: Load) -> bool:
+    if not isinstance(pointer := access.tensor, Pointer):
+        return False
+    if not all(each.is_loop and stride(access, each) is not None for each in access.free):
+        return False
+    return count(access.free) <= typical(pointer.buffer.length)  # or else windows overlap
+
+
+def is_fixed(access: Load) -> bool:
+    """Whether all that an access reads is known while compiling."""
+    return cast(Pointer, access.tensor).buffer.array is not None and not access.is_open
 
 
 def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNest | None]:
     """Returns the nest and schedule that read the packed operand, and the nest that packs it.
 
-    A constant is packed now, and needs no such nest.
-    The layout is `[other axes, tile, reduced axes, position in the tile]`.
+    A constant is packed now, and needs no such nest. So are the scales that go with it.
     """
     source, axis = schedule.panel, schedule.lane_axis
-    if source is None or axis is None or not isinstance(pointer := source.tensor, Pointer):
+    if source is None or axis is None:
         return nest, schedule, None
+    reduced = {each for fold in nest.folds() for each in fold.axes}
+    others = (e for e in nest.accesses()[1:] if axis in e.free and not e.free.isdisjoint(reduced))
+    sources = [source, *(e for e in others if e is not source and can_pack(e) and is_fixed(e))]
+    packed = {each: _packed(each, nest, axis, schedule.tile_length(axis)) for each in sources}
+    rewriter = Rewriter(visit=lambda node: packed[node][0] if node in packed else node)
+    panel, packer = packed[source]
+    return nest.rewritten(rewriter), replace(schedule, panel=panel), packer
+
+
+def _packed(source: Load, nest: LoopNest, axis: Var, width: int) -> tuple[Load, LoopNest | None]:
+    """The layout is `[other axes, tile, reduced axes, position in the tile]`."""
     outer = [each for each in nest.axes if each in source.free and each is not axis]
-    reduced = [each for fold in nest.folds() for each in fold.axes if each in source.free]
-    width = schedule.tile_length(axis)
+    reduced = [each for fold in nest.folds()[::-1] for each in fold.axes if each in source.free]
     shape = [*extents(outer), parts(extent(axis), width), *extents(reduced), width]
     indices: list[Expr] = [*outer, axis // width, *reduced, axis % width]
     terms = [index * math.prod(shape[place + 1 :]) for place, index in enumerate(indices)]
-    is_late = pointer.buffer.array is None or source.is_open
-    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=is_late)
+    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=not is_fixed(source))
     packed = load(Pointer(buffer), [simplify(sum(terms[1:], terms[0]))])
-    nest = nest.rewritten(Rewriter(visit=lambda node: packed if node is source else node))
-    schedule = replace(schedule, panel=packed)
     if buffer.is_temporary:
-        return nest, schedule, LoopNest((*outer, *reduced, axis), packed, source)
+        return packed, LoopNest((*outer, *reduced, axis), packed, source)
     buffer.array = np.empty(list(map(typical, shape)), source.dtype)
     _fill(np.moveaxis(buffer.array, len(outer), -2), source, [*outer, *reduced, axis])
-    return nest, schedule, None
+    return packed, None
 
 
 def _fill(panels: Array, source: Load, axes: list[Var]) -> None:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....dialects.core.affine import Quotient, Symbol
-from ....dialects.core.sizes import typical
-from ....dialects.te.expr import Call, Expr, Fold, FoldResult, Load, Var, loads, walk
+from ....dialects.te.expr import INDEX, Call, Expr, Fold, FoldResult, Load, Var, loads, walk
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu
-from ..planning.memory import Pointer
+from ..planning.dots import has_dot
 from ..planning.nest import (
     LoopNest,
     Table,
@@ -23,6 +22,7 @@ from ..planning.nest import (
     table_axes,
 )
 from .functions import is_library_call
+from .packing import can_pack, is_fixed
 from .reordering import in_patches, transposition
 from .schedule import Schedule, even_share, lanes_for, parts, with_tasks
 
@@ -34,9 +34,14 @@ LONGEST_UNROLLED_FOLD = 9
 class _Contraction:
     """`sum(scalar * vector)`, where only `vector` depends on the vector axis."""
 
-    fold: Fold
+    folds: Sequence[Fold]
+    """The sum itself, and then any that add up its results, as over blocks with a scale each."""
     scalar: Expr
     vector: Expr
+
+    @property
+    def axes(self) -> list[Var]:
+        return [axis for fold in self.folds for axis in fold.axes]
 
 
 def choose_schedule(nest: LoopNest, cpu: Cpu) -> Schedule:
@@ -136,20 +141,27 @@ def _overlap(folds: Sequence[Fold], rows: Var) -> bool:
 
 
 def _find_contraction(folds: Sequence[Fold], axis: Var) -> _Contraction | None:
+    inside = (
+        node.fold
+        for each in folds[1:2]
+        for node in walk(each.steps)
+        if isinstance(node, FoldResult)
+    )
+    is_nested = len(folds) == 1 or (len(folds) == 2 and folds[0] in inside)
     match [fold.as_reduction() for fold in folds]:
-        case [(_, Call(operands=(a, b)))] if (axis in a.free) != (axis in b.free):
-            return _Contraction(folds[0], *((a, b) if axis in b.free else (b, a)))
+        case [(_, Call(operands=(a, b))), *_] if is_nested and (axis in a.free) != (axis in b.free):
+            return _Contraction(folds, *((a, b) if axis in b.free else (b, a)))
         case _:
             return None
 
 
 def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> Schedule | None:
     *others, axis = nest.axes
-    vector, depth = found.vector, count(found.fold.axes)
+    vector, depth = found.vector, count(found.axes)
     reusing = [each for each in others if each not in vector.free]
     panel = _panel(vector, axis, count(reusing))
     is_across = any(stride(each, axis) not in (0, 1) for each in loads([vector]))
-    if panel is None and is_across and runs_along(found.fold, lanes):
+    if panel is None and is_across and all(runs_along(e, lanes) for e in found.folds):
         return None
     lanes = lanes_for(size(axis), lanes)
     # An open axis further out is a batch, which is too often 1 to fill a tile.
@@ -159,7 +171,7 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     rows, height, vectors, _ = min(tiles, key=lambda each: each[-1], default=alone)
     tile = {axis: vectors * lanes} | ({} if rows is None else {rows: height})
     batch = [each for each in others if each in vector.free]
-    width = itemsize(vector.dtype)
+    width = itemsize(found.scalar.dtype)
     if depth * size(axis) * width <= cpu.l1_bytes or not reusing:
         return with_tasks(nest, Schedule([*batch, *reusing, axis], axis, lanes, tile, {}, panel))
     # A task takes one panel through as many rows as stay in the second-level cache.
@@ -176,25 +188,21 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
 
 def _row_length(found: _Contraction) -> int:
     """How many new elements of the scalar operand each row reads. Windows overlap in the rest."""
-    return max(map(size, found.fold.axes), default=1) or 1
+    longest = max(map(size, found.folds[0].axes), default=1)
+    return (count(found.axes) if len(found.folds) > 1 else longest) or 1
 
 
 def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
     """The load to pack, if any: always a constant, else only if it is strided and much reused."""
-    while isinstance(vector, Call) and vector.primitive == "cast":
-        vector = vector.operands[0]
-    if not isinstance(vector, Load) or not isinstance(pointer := vector.tensor, Pointer):
+    moving = (each for each in loads([vector]) if axis in each.free)
+    largest = max(moving, key=lambda each: count(a for a in each.free if a.is_loop), default=None)
+    if largest is None or not can_pack(largest):
         return None
-    if not all(each.is_loop and stride(vector, each) is not None for each in vector.free):
-        return None
-    if count(vector.free) > typical(pointer.buffer.length):  # windows overlap
-        return None
-    if pointer.buffer.array is not None and not vector.is_open:
-        return vector
-    is_scattered = (
-        stride(vector, axis) != 1 or count(vector.free) * itemsize(vector.dtype) > 1 << 16
-    )
-    return vector if is_scattered and reuse >= (4 if stride(vector, axis) != 1 else 32) else None
+    if is_fixed(largest):
+        return largest
+    is_strided = stride(largest, axis) != 1
+    is_scattered = is_strided or count(largest.free) * itemsize(largest.dtype) > 1 << 16
+    return largest if is_scattered and reuse >= (4 if is_strided else 32) else None
 
 
 def _register_tile(
@@ -206,9 +214,15 @@ def _register_tile(
     # Rows that lie a multiple of a page apart compete for the ways of one cache set.
     sets = min((PAGE // math.gcd(gap, PAGE) for gap in gaps if gap), default=64)
 
+    # A narrow operand takes instructions to widen, of which only some compete with the products.
+    calls = (n for n in walk([found.vector]) if isinstance(n, Call) and n.dtype != INDEX)
+    unpacking = sum(axis in each.free for each in calls) / 2
+    spare = 1 + bool(unpacking) + 2 * (has_dot(found.folds[0].steps[0]) and cpu.registers < 32)
+
     def step_cost(height: int, vectors: int) -> float:
         crowded = 2 if height > 7 * sets else 1
-        return max(height * vectors, 8) + (crowded * height + 2 * vectors + 2) / 4
+        arithmetic = max((height + unpacking) * vectors, 8)
+        return arithmetic + (crowded * height + 2 * vectors + 2) / 4
 
     def cost(height: int, vectors: int) -> float:
         # What is left of an open axis is not known, so it counts as a part of a tile.
@@ -224,6 +238,6 @@ def _register_tile(
         (height, vectors, cost(height, vectors) / size(rows))
         for vectors in range(1, min(total, 6) + 1)
         for height in range(1, min(size(rows), 14) + 1)
-        if (height + 1) * vectors + 1 <= cpu.registers
+        if (height * len(found.folds) + 1) * vectors + spare <= cpu.registers
     ]
     return min(options, key=lambda each: each[-1])

@@ -7,12 +7,11 @@ decoder has one row, and must not copy its keys and values again.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 from ....dialects.core.sizes import SizeLike, maximum
 from ..planning.cpu import Cpu
-from ..planning.memory import Pointer
 from ..planning.nest import extent, stride
+from .packing import is_fixed
 from .plan import Kernel
 from .schedule import Schedule, with_tasks
 from .scheduler import runs_along
@@ -43,7 +42,7 @@ def _without_packing(kernel: Kernel, cpu: Cpu) -> Kernel:
     nest, panel, axis = kernel.nest, kernel.schedule.panel, kernel.schedule.lane_axis
     if panel is None or axis is None or isinstance(_rows(kernel), int):
         return kernel
-    if cast(Pointer, panel.tensor).buffer.array is not None and not panel.is_open:
+    if is_fixed(panel):
         return kernel
     if stride(panel, axis) == 1:
         return replace(kernel, schedule=replace(kernel.schedule, panel=None))

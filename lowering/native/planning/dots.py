@@ -1,0 +1,39 @@
+"""The dot instructions. Each multiplies the small integers in two 32-bit words, and sums them."""
+
+from dataclasses import dataclass
+
+from ....dialects.te.expr import Call, Expr, per_node, walk
+from .cpu import Cpu
+
+WORD = "word"
+"""A primitive of this backend: the 32 bits that start at its operand, which is a load."""
+
+
+@dataclass(frozen=True)
+class Dot:
+    primitive: str
+    """A primitive of this backend, on two words, which stands only as the term of a sum."""
+    operands: tuple[str, str]
+    """The dtypes of the words' parts."""
+    largest_pair: int | None = None
+    """It saturates if two neighbours in the signed word are larger than this, taken together."""
+
+
+BYTES = Dot("dot_bytes", ("uint8", "int8"))
+SMALL_BYTES = Dot("dot_small_bytes", ("uint8", "int8"), largest_pair=128)
+SIGNED_BYTES = Dot("dot_signed_bytes", ("int8", "int8"))
+HALVES = Dot("dot_halves", ("int16", "int16"))
+DOTS = {each.primitive: each for each in (BYTES, SMALL_BYTES, SIGNED_BYTES, HALVES)}
+
+
+def dots_of(cpu: Cpu) -> tuple[Dot, ...]:
+    """Fastest first. The last one is exact for all 8-bit operands."""
+    if not cpu.is_x86:
+        return (SIGNED_BYTES,)
+    has_vnni = ("avx512vnni" if cpu.vector_bytes == 64 else "avxvnni") in cpu.features
+    return (BYTES,) if has_vnni else (SMALL_BYTES, HALVES)
+
+
+@per_node
+def has_dot(node: Expr) -> bool:
+    return any(isinstance(each, Call) and each.primitive in DOTS for each in walk([node]))

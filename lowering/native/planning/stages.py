@@ -1,0 +1,26 @@
+"""The loop that each rewrite of stages shares."""
+
+from collections.abc import Callable, Sequence
+
+from ....dialects.te.expr import Tensor
+from ....dialects.te.rewrite import Rewriter, Visit
+from ....dialects.te.tensor import rebuild, redirect, schedule
+
+
+def rewrite_each(
+    outputs: Sequence[Tensor],
+    keep: set[Tensor],
+    rewrite: Callable[[Tensor], Tensor],
+    visit: Visit = lambda node: node,
+) -> list[Tensor]:
+    """Replaces each stage, producers first, after passing its nodes through `visit`.
+
+    What replaces a stage in `keep` joins it.
+    """
+    replaced: dict[Tensor, Tensor] = {}
+    rewriter = Rewriter(visit=lambda node: visit(redirect(node, replaced)))
+    for tensor in (each for each in schedule(outputs) if each.stage):
+        replaced[tensor] = rewrite(rebuild(tensor, rewriter, replaced))
+        if tensor in keep:
+            keep.add(replaced[tensor])
+    return [replaced.get(output, output) for output in outputs]
