@@ -58,7 +58,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     add("--entry", metavar="NAME", help="the function to run; by default, @main")
     add("--backend", choices=BACKENDS, default="native")
     add("--threads", type=int, metavar="N", help="by default, all the cores that we may use")
-    add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2, avx512 or neon")
+    add("--cpu", help="compile for a lesser CPU than this one: sse4, avx2 or avx512")
     add("--no-winograd", action="store_true", help="compute every convolution directly")
     add("--specialize", action="store_true", help="compile for the shapes of these inputs alone")
     add("--no-cache", action="store_true", help="neither read nor write the cache of compiled code")

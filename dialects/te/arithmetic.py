@@ -35,6 +35,10 @@ def cast(value: Scalar, dtype: Any) -> Expr:
     if x.dtype == "float16":  # which cannot hold the bounds
         x = cast(x, "float32")
     low, high = integer_range(target)
+    if high < 1 << 16:  # The bounds are exact as floats, so a clamp will do. NaN takes the lower.
+        x = select(x == x, x, 0) if low else x
+        x = select(x > float(low), x, float(low))
+        return call("cast", select(x < float(high), x, float(high)), dtype=target)
     fits = (x > float(low)) & (x < float(high + 1))
     exact = call("cast", select(fits, x, 0), dtype=target)
     edge = select(x <= float(low), const(low, target), exact)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -93,6 +93,7 @@ class Importer:
     def __init__(self, model: ModelProto, unrolls: bool = False) -> None:
         self.evaluator = PartialEvaluator()
         self.loops = LoopPolicy(unrolls)
+        self._made: dict[Hashable, Value] = {}
         self.problems = Problems()
         self._needed: list[SSAValue] = []
         self._model = model
@@ -224,7 +225,15 @@ class Importer:
                 return self._run_subgraph(callers, given, homes, name, items)
 
             node = Node(
-                proto.op_type, opset, wanted, run_graph, self.evaluator, self.loops, given, defaults
+                proto.op_type,
+                opset,
+                wanted,
+                run_graph,
+                self.evaluator,
+                self.loops,
+                self._made,
+                given,
+                defaults,
             )
             with collecting_checks() as checks:
                 outputs = as_outputs(converter(node, *inputs))

@@ -13,6 +13,7 @@ from ...dialects.core.constant import constant_value
 from ...dialects.core.errors import Error
 from ...dialects.core.limits import MAX_LIVE_BYTES
 from ...dialects.core.sizes import symbols_of
+from ...dialects.core.types import Array
 from ...dialects.rules.origins import origin_of
 from ...dialects.te.expr import Tensor, walk
 from ...passes.fold_constants import FoldConstantsPass
@@ -21,13 +22,14 @@ from ..stages.fusion import fuse
 from ..upstream.program import ProgramGraph
 from .planning.buffers import Group, assign_buffers, with_copies
 from .planning.chains import Chain, find_chains
-from .planning.constants import fold_stages, widened_weights
+from .planning.constants import fold_stages
 from .planning.cpu import Cpu
 from .planning.integers import use_dots
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
 from .planning.memory import BufferView, flatten
 from .planning.nest import LoopNest, count, shape_of
+from .planning.operands import narrow_weights, recomputed
 from .planning.pieces import cut, make_safe
 from .planning.winograd import apply_winograd
 from .scheduling.chaining import join
@@ -36,6 +38,8 @@ from .scheduling.plan import Kernel, Plan, Progress, Step
 from .scheduling.requests import ScheduleRequests
 from .scheduling.scheduler import choose_schedule
 from .scheduling.variants import variants
+
+_StageRewrite = Callable[[Sequence[Tensor], set[Tensor], dict[Tensor, Array], Cpu], list[Tensor]]
 
 
 @dataclass
@@ -116,19 +120,17 @@ def _fold_stages(state: Compilation) -> None:
     state.rewrite_stages(lambda roots: fold_stages(roots, graph.barriers, graph.constants))
 
 
-def _use_dots(state: Compilation) -> None:
-    keep, constants = state.graph.barriers, state.graph.constants
-    state.rewrite_stages(lambda roots: use_dots(roots, keep, constants, state.cpu))
+def _on_stages(rewrite: _StageRewrite) -> Callable[[Compilation], None]:
+    def step(state: Compilation) -> None:
+        keep, constants = state.graph.barriers, state.graph.constants
+        state.rewrite_stages(lambda roots: rewrite(roots, keep, constants, state.cpu))
 
-
-def _winograd(state: Compilation) -> None:
-    keep, constants = state.graph.barriers, state.graph.constants
-    state.rewrite_stages(lambda roots: apply_winograd(roots, keep, constants, state.cpu))
+    return step
 
 
 def _fuse(state: Compilation) -> None:
     keep, constants = state.graph.barriers, state.graph.constants
-    state.rewrite_stages(lambda roots: fuse(roots, keep, widened_weights(roots, constants)))
+    state.rewrite_stages(lambda roots: fuse(roots, keep, recomputed(roots, constants)))
 
 
 def _copy_results(state: Compilation) -> None:
@@ -216,8 +218,9 @@ STEPS: Mapping[str, Callable[[Compilation], None]] = {
     "choose-layouts": _choose_layouts,
     "read-stages": _read_stages,
     "fold-stages": _fold_stages,
-    "use-dots": _use_dots,
-    "winograd": _winograd,
+    "use-dots": _on_stages(use_dots),
+    "winograd": _on_stages(apply_winograd),
+    "narrow-weights": _on_stages(narrow_weights),
     "fuse": _fuse,
     "copy-results": _copy_results,
     "assign-buffers": _assign_buffers,

@@ -15,7 +15,7 @@ from .memory import aligned_empty
 if TYPE_CHECKING:
     from ...dialects.core.types import Array
 
-_RECYCLED_BYTES = range(4 << 20, (256 << 20) + 1)
+_RECYCLED_BYTES = range(32 << 10, (256 << 20) + 1)
 
 
 class ResultMemory:
@@ -35,7 +35,9 @@ class ResultMemory:
         except IndexError:
             block = None
         if block is None or not nbytes <= block.nbytes <= 2 * nbytes:
-            block = aligned_empty([nbytes], "uint8")
+            # A result that has outgrown its block, as a decoder's cache does, will grow again.
+            has_grown = block is not None and nbytes > block.nbytes
+            block = aligned_empty([nbytes + has_grown * nbytes // 4], "uint8")
         # A view refers to the last array in its chain of bases. The memoryview makes that the
         # lease, which therefore lives as long as any view of the result.
         lease = np.frombuffer(block.data, self._dtype, count)

@@ -21,7 +21,11 @@ from .program import mismatches
 from .schedules import random_scheduler
 
 LAYOUTS = ["NHWC", "NCHW", "NCHW4c", "NCHW8c", "NCHW16c", "NCHW3c", "NHWC2c", "CHWN"]
-CPUS = ["host", "host", *(name for name in ("avx2", "sse4") if find_cpu(name).runs_on(host()))]
+CPUS = [
+    "host",
+    "host",
+    *(name for name in ("avx512", "avx2", "sse4") if find_cpu(name).runs_on(host())),
+]
 NAMED = "relax-legalize{named=true}"
 TIDYING = "relax-fold-constants,canonicalize,cse"
 
@@ -32,7 +36,7 @@ def choose_checks(g):
     conversion = f"relax-convert-layout{{layout={layout}}}"
     has_half = any(each.dtype == "float16" for each in g.tensors)
     cpus = [name for name in CPUS if find_cpu(name).converts_float16 or not has_half]
-    # Winograd's method spreads a NaN or an infinity over its tile.
+    # Winograd's method spreads the rounding error of a large value over its tile.
     native_code = partial(
         on_native, threads=g.randint(1, 3), cpu=g.choice(cpus), winograd=not g.has_extremes
     )

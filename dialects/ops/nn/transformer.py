@@ -121,17 +121,19 @@ class AnyAttentionOp(SingleResultOp):
         def power(*i: te.Expr) -> te.Expr:
             return te.exp(scores[i] - te.select(peak(i) == -np.inf, 0, peak(i)))
 
-        def mix(b: te.Expr, q: te.Expr, h: te.Expr, f: te.Expr) -> te.Expr:
-            mixed = te.sum(powers[b, h, q, j] * value([b, j, h // run, f]), j)
+        def mix(b: te.Expr, h: te.Expr, q: te.Expr, f: te.Expr) -> te.Expr:
+            summed = te.sum(powers[b, h, q, j] * value([b, j, h // run, f]), j)
             # The maximum contributes 1, so the total is below 1 only if every key is masked.
-            return (mixed / te.maximum(total([b, h, q, 0]), 1)).astype(tensors[0].dtype)
+            return (summed / te.maximum(total([b, h, q, 0]), 1)).astype(tensors[0].dtype)
 
         dots = te.compute(shape, dot, "dots")
         scores = te.compute(shape, score, "scores")
         peak = reduce_along(te.max, scores.__getitem__, shape, [3], "max")
         powers = te.compute(shape, power, "exp")
         total = reduce_along(te.sum, powers.__getitem__, shape, [3], "sum")
-        return te.compute((batch, queries, heads, tensors[2].shape[3]), mix, "attention")
+        # With the scores' rows, so that a backend can take a few of them through all stages.
+        mixed = te.compute((batch, heads, queries, width := tensors[2].shape[3]), mix, "attention")
+        return te.compute((batch, queries, heads, width), lambda b, q, h, f: mixed[b, h, q, f])
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> str:

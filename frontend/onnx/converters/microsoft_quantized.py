@@ -1,6 +1,7 @@
 """The ops that ONNX Runtime's quantizers write."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from .windows import average_pool
 
 converts_microsoft("QuantizeLinear")(quantization.quantize)
 converts_microsoft("DequantizeLinear")(quantization.dequantize)
+
+_INT8_ACCURACY = 4
 
 
 def _unpack(packed: Array, bits: int) -> Array:
@@ -42,7 +45,6 @@ def matmul_n_bits(
     bias: Value | None = None,
 ) -> Value:
     """`x @ w`, where `w` is dequantized from a constant of shape (blocks, block size, columns)."""
-    node.ignore("accuracy_level")  # It permits a coarser `x`, and does not ask for one.
     bits, (depth, columns, block) = _bits(node), map(node.positive, ("K", "N", "block_size"))
     blocks, data = -(-depth // block), node.constant(packed, "`B`")
     if data.size * 8 != columns * blocks * block * bits:
@@ -63,7 +65,17 @@ def matmul_n_bits(
     zero = as_value(1 << bits - 1, "float32") if zeros is None else per_block(zeros)
     steps = as_value(_unpack(data.reshape(columns, -1), bits).T.reshape(blocks, block, columns))
     weight = reshape(rescale(steps, per_block(scales), zero), [blocks * block, columns])
+    if node["accuracy_level"] == _INT8_ACCURACY and x.dtype == "float32" and depth % block == 0:
+        x = node.once(("in 8 bits", x.ssa, block), partial(_in_8_bits, x, blocks, block))
     return plus(x @ (cut(weight, 0, 0, depth) if depth % block else weight), bias)
+
+
+def _in_8_bits(x: Value, blocks: int, block: int) -> Value:
+    """`x` rounded to 8 bits with a scale for each block, so that its product is one of integers."""
+    parts = reshape(x, [*x.sizes[:-1], blocks, block])
+    largest = ops.max(abs(parts), -1, keepdims=True)
+    steps = cast(ops.round(parts * (127 / largest)), "int8")
+    return reshape(cast(steps, "float32") * (largest / 127), x.sizes)
 
 
 @converts_microsoft("GatherBlockQuantized", bits=4, block_size=128, gather_axis=0, quantize_axis=1)

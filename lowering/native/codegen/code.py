@@ -253,10 +253,11 @@ class Code:
         condition: Value,
         if_true: Callable[[], Sequence[Value]],
         if_false: Callable[[], Sequence[Value]],
+        likely: bool | None = None,
     ) -> Sequence[Value]:
         """A branch whose sides give values."""
         sides: list[tuple[Sequence[Value], Any]] = []
-        with self.builder.if_else(condition) as branches:
+        with self.builder.if_else(condition, likely) as branches:
             for branch, side in zip(branches, (if_true, if_false)):
                 with branch:
                     sides.append((side(), self.builder.block))

@@ -24,7 +24,7 @@ from ....dialects.te.expr import (
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import Cpu
 from ..planning.dots import DOTS, has_dot
-from ..planning.nest import Table, count, extent, most, size, sizes
+from ..planning.nest import FINITE_OR, Table, count, extent, most, size, sizes
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
@@ -36,7 +36,7 @@ from .arithmetic import (
     emit_call,
     emit_constant,
 )
-from .code import I64, Code, Value, constant, lanes_of, scalar_type, vector_constant
+from .code import I64, Code, Value, constant, ir, lanes_of, scalar_type, vector_constant
 from .dot_products import add_dot
 from .rows import FoldStep, RowFolds, in_groups
 from .sizes import Sizes, value_of
@@ -86,6 +86,8 @@ class Emitter:
                 return self.builder.trunc(self.sizes.value(node.size), scalar_type(node.dtype))
             case Load():
                 return self.memory.load(scope, node, point)
+            case Call() if node.primitive == FINITE_OR:
+                return self._finite_or(scope, node, point)
             case Call() if is_vector and is_approximated(node):
                 return self._interleaved(scope, node, point)
             case Call():
@@ -94,6 +96,26 @@ class Emitter:
             case _:
                 assert isinstance(node, FoldResult)
                 return self._fold(scope, node, point)
+
+    def _finite_or(self, scope: TileScope, node: Call, point: Point) -> Value:
+        """Takes one way or the other for the whole tile."""
+        builder, points = self.builder, scope.points(scope.free(node), point)
+
+        def values(inside: TileScope, way: Expr) -> list[Value]:
+            return [self._operand(inside, way, each, scope.is_vector(node)) for each in points]
+
+        total = quick = values(scope, node.operands[0])
+        while len(total) > 1:
+            total = [*map(builder.fadd, total[::2], total[1::2]), *total[len(total) // 2 * 2 :]]
+        gap = builder.fsub(total[0], total[0])
+        lanes = builder.bitcast(
+            builder.fcmp_unordered("uno", gap, gap), ir.IntType(lanes_of(gap) or 1)
+        )
+        is_spoilt = builder.icmp_unsigned("!=", lanes, lanes.type(0))
+        again = partial(values, scope.inside(), node.operands[1])
+        for each, value in zip(points, self.code.either(is_spoilt, again, lambda: quick, False)):
+            scope.known[scope.key(node, each)] = value
+        return scope.known[scope.key(node, point)]
 
     def _interleaved(self, scope: TileScope, node: Call, point: Point) -> Value:
         """Evaluates a polynomial for several points at once, as one wide vector.

@@ -34,11 +34,7 @@ def fold_stages(
         stage = tensor.stage
         if not isinstance(stage, Compute) or most(stage.axes) > _SMALL or open_sizes(tensor):
             return tensor
-        if (
-            not (reads := stage.reads())
-            or any(e not in constants for e in reads)
-            or _widens(tensor)
-        ):
+        if not (reads := stage.reads()) or any(e not in constants for e in reads) or widens(tensor):
             return tensor
         folded = Tensor(tensor.shape, tensor.dtype, "constant")
         (constants[folded],) = evaluate([tensor], {each: constants[each] for each in reads})
@@ -47,7 +43,7 @@ def fold_stages(
     return rewrite_each(outputs, keep, fold, visit)
 
 
-def _is_cheap(tensor: Tensor) -> bool:
+def is_cheap(tensor: Tensor) -> bool:
     """Whether a stage costs only a few instructions for each element."""
     return isinstance(stage := tensor.stage, Compute) and not any(
         isinstance(node, FoldResult)
@@ -56,24 +52,9 @@ def _is_cheap(tensor: Tensor) -> bool:
     )
 
 
-def _widens(tensor: Tensor) -> bool:
+def widens(tensor: Tensor) -> bool:
     reads = tensor.stage.reads() if tensor.stage else []
-    return any(is_widened_weight(each.spec, tensor.dtype) for each in reads) and _is_cheap(tensor)
-
-
-def widened_weights(outputs: Sequence[Tensor], constants: Mapping[Tensor, Array]) -> set[Tensor]:
-    """The stages that widen a narrow constant, and the cheap ones that only continue from those.
-
-    They are recomputed wherever they are read, so that no wide copy of a weight is ever stored.
-    """
-    fixed, widened = set(constants), set[Tensor]()
-    for tensor in schedule(outputs):
-        if tensor.stage and fixed.issuperset(reads := tensor.stage.reads()) and _is_cheap(tensor):
-            fixed.add(tensor)
-            if _widens(tensor) or not widened.isdisjoint(reads):
-                widened.add(tensor)
-    # The scales and zero points may take a few steps of their own.
-    return {each for each in schedule(widened) if each.stage}
+    return any(is_widened_weight(each.spec, tensor.dtype) for each in reads) and is_cheap(tensor)
 
 
 def read_constant(

@@ -210,8 +210,11 @@ class _Rewriting:
                 np.int32,
             )
             return self._constant(sums - shift * count(inner))[axes]
-        steps = loops.split(operand.value.steps)
-        total = _sum(inner, const(-shift * count(inner), "int32"), te.cast(steps, "int32"))
+        own = {each: Var(each.name, each.extent) for each in inner}  # as the two sums may fuse
+        steps = substitute(loops.split(operand.value.steps), own)
+        total = _sum(
+            [*own.values()], const(-shift * count(inner), "int32"), te.cast(steps, "int32")
+        )
         return self._stage(axes, total, f"{self._tensor.name} (sums)")[axes]
 
     def _constant(self, array: Array) -> Tensor:

@@ -34,6 +34,10 @@ from ....dialects.te.expr import (
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import is_size, node_of, simplify_node, to_affine
 
+FINITE_OR = "finite_or"
+"""A primitive of this backend, for two ways to compute a float: a quick one that may spread NaNs
+and infinities, and one that is taken only where the first has given such a value."""
+
 _SHORTEST_OPEN_LOOP = 16
 """A remainder or a difference of typical sizes may be 0 by chance."""
 
@@ -61,6 +65,16 @@ class LoopNest:
     @property
     def expressions(self) -> tuple[Expr, Expr]:
         return self.target, self.value
+
+    @cached_property
+    def usual(self) -> LoopNest:
+        """Without the way that `FINITE_OR` seldom takes, for estimates of cost."""
+
+        def visit(node: Expr) -> Expr:
+            is_choice = isinstance(node, Call) and node.primitive == FINITE_OR
+            return node.operands[0] if is_choice else node
+
+        return self.rewritten(Rewriter(visit=visit)) if table_axes(self.value) else self
 
     def folds(self) -> list[Fold]:
         found = (node.fold for node in walk(self.expressions) if isinstance(node, FoldResult))

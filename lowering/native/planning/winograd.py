@@ -3,6 +3,9 @@
 A stage of the form `sum(data[y + ky, x + kx, c] * constant[ky, kx, c, o])` becomes three: the
 data's transform tile by tile, a batched matrix product, and the transform back. They are ordinary
 stages, so epilogues fuse into the last, and the product gets the schedule of any other.
+
+The transforms mix a tile's pixels, and so would spread a NaN or an infinity. A tile in which one
+shows is therefore computed again, by the direct method.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,12 +15,12 @@ import numpy as np
 
 from ....dialects import te
 from ....dialects.core.types import Array
-from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const
+from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, call, const
 from ....dialects.te.rewrite import substitute
 from ....dialects.te.simplify import simplify
 from .constants import read_constant
 from .cpu import Cpu
-from .nest import Table, count, extent, extents, size
+from .nest import FINITE_OR, Table, count, extent, extents, size
 from .stages import rewrite_each
 
 # Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.
@@ -149,6 +152,8 @@ def _rewrite(
     kernel = Tensor([side, side, channels, filters], "float32", "constant")
     constants[kernel] = (both_ways @ weights.reshape(9, -1)).reshape(side, side, channels, filters)
 
+    constants[original := Tensor(weights.shape, "float32", "constant")] = weights
+
     def pad(*at: Expr) -> Expr:
         *n, y, x, c = at
         values = {conv.y: y, conv.x: x, conv.c: c, conv.ky: const(0), conv.kx: const(0)}
@@ -169,7 +174,10 @@ def _rewrite(
 
     def back(*at: Expr) -> Expr:
         *n, y, x, o = at
-        return transform(back_table, y % m, x % m, lambda i, j: sums[i, j, *n, y // m, x // m, o])
+        quick = transform(back_table, y % m, x % m, lambda i, j: sums[i, j, *n, y // m, x // m, o])
+        ky, kx, c = loops = [te.reduce_axis((0, each)) for each in (3, 3, channels)]
+        direct = te.sum(padded[*n, y + ky, x + kx, c] * original[ky, kx, c, o], loops)
+        return call(FINITE_OR, quick, direct)
 
     name = tensor.name
     forth_table, back_table = Table(spread, "float32"), Table(gather, "float32")

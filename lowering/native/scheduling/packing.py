@@ -8,7 +8,7 @@ import numpy as np
 
 from ....dialects.core.sizes import typical
 from ....dialects.core.types import Array
-from ....dialects.te.expr import Expr, Load, Var, load
+from ....dialects.te.expr import Call, Const, Expr, Load, Var, load, walk
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify
 from ..planning.constants import strided
@@ -40,26 +40,38 @@ def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNe
         return nest, schedule, None
     reduced = {each for fold in nest.folds() for each in fold.axes}
     others = (e for e in nest.accesses()[1:] if axis in e.free and not e.free.isdisjoint(reduced))
-    sources = [source, *(e for e in others if e is not source and can_pack(e) and is_fixed(e))]
+    first = source if is_fixed(source) else _all_of(source, nest)
+    sources = [first, *(e for e in others if e is not source and can_pack(e) and is_fixed(e))]
     packed = {each: _packed(each, nest, axis, schedule.tile_length(axis)) for each in sources}
     rewriter = Rewriter(visit=lambda node: packed[node][0] if node in packed else node)
-    panel, packer = packed[source]
+    panel, packer = packed[first]
     return nest.rewritten(rewriter), replace(schedule, panel=panel), packer
 
 
-def _packed(source: Load, nest: LoopNest, axis: Var, width: int) -> tuple[Load, LoopNest | None]:
+def _all_of(source: Load, nest: LoopNest) -> Expr:
+    """The largest expression in nothing but `source`, which packing may as well compute."""
+    found: Expr = source
+    for node in walk([nest.value]):
+        is_own = all(each is found or isinstance(each, Const) for each in node.operands)
+        if isinstance(node, Call) and node.operands and is_own:
+            found = node
+    return found
+
+
+def _packed(source: Expr, nest: LoopNest, axis: Var, width: int) -> tuple[Load, LoopNest | None]:
     """The layout is `[other axes, tile, reduced axes, position in the tile]`."""
     outer = [each for each in nest.axes if each in source.free and each is not axis]
     reduced = [each for fold in nest.folds()[::-1] for each in fold.axes if each in source.free]
     shape = [*extents(outer), parts(extent(axis), width), *extents(reduced), width]
     indices: list[Expr] = [*outer, axis // width, *reduced, axis % width]
     terms = [index * math.prod(shape[place + 1 :]) for place, index in enumerate(indices)]
-    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=not is_fixed(source))
+    is_late = not isinstance(source, Load) or not is_fixed(source)
+    buffer = Buffer(source.dtype, math.prod(shape), is_temporary=is_late)
     packed = load(Pointer(buffer), [simplify(sum(terms[1:], terms[0]))])
-    if buffer.is_temporary:
+    if is_late:
         return packed, LoopNest((*outer, *reduced, axis), packed, source)
     buffer.array = np.empty(list(map(typical, shape)), source.dtype)
-    _fill(np.moveaxis(buffer.array, len(outer), -2), source, [*outer, *reduced, axis])
+    _fill(np.moveaxis(buffer.array, len(outer), -2), cast(Load, source), [*outer, *reduced, axis])
     return packed, None
 
 

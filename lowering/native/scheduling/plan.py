@@ -113,6 +113,7 @@ def total(amount: Amount, value_of: Callable[[SizeLike], int] = typical) -> int:
 
 def operations(nest: LoopNest, only_floats: bool = True) -> Amount:
     """The scalar operations that a nest carries out."""
+    nest = nest.usual
     folds = [n for n in walk([nest.value]) if isinstance(n, FoldResult)]
     axes = dict.fromkeys([*nest.axes, *(axis for each in folds for axis in each.fold.axes)])
     carried = {a: each.free.union(each.fold.axes) for each in folds for a in each.fold.accumulators}
@@ -127,7 +128,7 @@ def operations(nest: LoopNest, only_floats: bool = True) -> Amount:
 def traffic(nest: LoopNest) -> Amount:
     """The bytes that a nest touches, each counted once."""
     touched: dict[Buffer, Amount] = {}
-    for access in nest.accesses():
+    for access in nest.usual.accesses():
         buffer, loops = cast(Pointer, access.tensor).buffer, (a for a in access.free if a.is_loop)
         if buffer.row_length is not None:  # which stays in the cache
             continue

@@ -93,6 +93,7 @@ Length = Callable[[Var], Any]
 
 def steps_per_element(nest: LoopNest, length: Length = size) -> Any:
     """Roughly, the operations that one element of the result takes."""
+    nest = nest.usual
     tabled = table_axes(nest.value)
     looped = (fold for fold in nest.folds() if tabled.isdisjoint(fold.axes))
     last = nest.axes[-1:]

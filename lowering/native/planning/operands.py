@@ -1,0 +1,103 @@
+"""Keeps the operands of contractions small in memory, and spares them passes of their own."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ....dialects.core.types import Array
+from ....dialects.te.expr import Call, Compute, Const, Expr, FoldResult, Load, Tensor, load, walk
+from ....dialects.te.rewrite import Rewriter
+from ....dialects.te.tensor import rebuild, schedule
+from ...stages.fusion import is_view
+from .constants import is_cheap, widens
+from .cpu import Cpu
+from .nest import count
+from .stages import rewrite_each
+
+_FEW_ROWS = 8
+"""With no more, a contraction waits for its weights to arrive from memory."""
+_LARGE_WEIGHT = 1 << 16
+_SAMPLE = 1 << 8
+
+
+def _streamed_operands(tensor: Tensor) -> Iterator[Load]:
+    """The operand along the result's last axis, of each product that may have few rows."""
+    if not isinstance(stage := tensor.stage, Compute) or not stage.axes:
+        return
+    for node in (each for each in walk([stage.body]) if isinstance(each, FoldResult)):
+        match node.fold.as_reduction():
+            case ("add", Call(primitive="mul", operands=operands)):
+                for each in operands:
+                    rows = [a for a in stage.axes if a not in each.free and not a.is_open]
+                    if isinstance(each, Load) and stage.axes[-1] in each.free:
+                        yield from [each] * (count(rows) <= _FEW_ROWS)
+            case _:
+                pass
+
+
+def narrow_weights(
+    outputs: Sequence[Tensor], keep: set[Tensor], constants: dict[Tensor, Array], cpu: Cpu
+) -> list[Tensor]:
+    """Stores float32 weights in 16 bits where that changes none, as in a model trained in those."""
+    dtypes = ["float16"] * cpu.converts_float16 + ["bfloat16"]
+    narrowed: dict[Tensor, Tensor | None] = {}
+
+    def narrow(access: Load) -> Expr:
+        if access.tensor not in narrowed:
+            array = _in_16_bits(constants[access.tensor], dtypes)
+            narrowed[access.tensor] = None
+            if array is not None:
+                narrowed[access.tensor] = made = Tensor(array.shape, array.dtype.name, "constant")
+                constants[made] = array
+        held = narrowed[access.tensor]
+        return access if held is None else load(held, access.operands).astype(access.dtype)
+
+    def rewrite(tensor: Tensor) -> Tensor:
+        weights = (each for each in _streamed_operands(tensor) if each.tensor in constants)
+        found: dict[Expr, Expr] = {each: narrow(each) for each in weights}
+        if all(old is new for old, new in found.items()):
+            return tensor
+        return rebuild(tensor, Rewriter(visit=lambda node: found.get(node, node)), {})
+
+    return rewrite_each(outputs, keep, rewrite)
+
+
+def _in_16_bits(array: Array, dtypes: Sequence[str]) -> Array | None:
+    if array.dtype != np.float32 or array.size < _LARGE_WEIGHT:
+        return None
+    for dtype in dtypes:
+        with np.errstate(all="ignore"):
+            sample = array.flat[:: array.size // _SAMPLE]
+            if np.array_equal(sample.astype(dtype).astype(np.float32), sample):
+                narrow = array.astype(dtype)
+                if np.array_equal(narrow.astype(np.float32), array):
+                    return narrow
+    return None
+
+
+def recomputed(outputs: Sequence[Tensor], constants: Mapping[Tensor, Array]) -> set[Tensor]:
+    """The stages that are computed wherever they are read, although that repeats work.
+
+    Those are what widens a narrow constant, so that no wide copy of a weight is ever stored, and
+    what only scales a streamed operand, such as a decoder's keys.
+    """
+    fixed, widened, scaled = set(constants), set[Tensor](), set[Tensor]()
+    for tensor in schedule(outputs):
+        if tensor.stage and fixed.issuperset(reads := tensor.stage.reads()) and is_cheap(tensor):
+            fixed.add(tensor)
+            if widens(tensor) or not widened.isdisjoint(reads):
+                widened.add(tensor)
+        scaled.update(e for each in _streamed_operands(tensor) if (e := _scaling(each.tensor)))
+    # The scales and zero points may take a few steps of their own.
+    return {each for each in schedule(widened) if each.stage} | scaled
+
+
+def _scaling(tensor: Tensor) -> Tensor | None:
+    """The stage behind any views, if it multiplies by a number."""
+    while is_view(tensor) and tensor.stage and tensor.stage.reads():
+        (tensor,) = tensor.stage.reads()
+    match tensor.stage:
+        case Compute(body=Call(primitive="mul", operands=(Load(), Const()) | (Const(), Load()))):
+            return tensor
+        case _:
+            return None
