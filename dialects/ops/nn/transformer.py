@@ -126,6 +126,9 @@ class AnyAttentionOp(SingleResultOp):
             # The maximum contributes 1, so the total is below 1 only if every key is masked.
             return (summed / te.maximum(total([b, h, q, 0]), 1)).astype(tensors[0].dtype)
 
+        def by_query(b: te.Expr, q: te.Expr, h: te.Expr, f: te.Expr) -> te.Expr:
+            return mixed[b, h, q, f]
+
         dots = te.compute(shape, dot, "dots")
         scores = te.compute(shape, score, "scores")
         peak = reduce_along(te.max, scores.__getitem__, shape, [3], "max")
@@ -133,7 +136,7 @@ class AnyAttentionOp(SingleResultOp):
         total = reduce_along(te.sum, powers.__getitem__, shape, [3], "sum")
         # With the scores' rows, so that a backend can take a few of them through all stages.
         mixed = te.compute((batch, heads, queries, width := tensors[2].shape[3]), mix, "attention")
-        return te.compute((batch, queries, heads, width), lambda b, q, h, f: mixed[b, h, q, f])
+        return te.compute((batch, queries, heads, width), by_query)
 
     @classmethod
     def match_axes(cls, types: Types, attrs: Attrs) -> str:
