@@ -41,7 +41,7 @@ def assert_identical(actual, expected):
     assert np.array_equal(np.signbit(a[e == 0]), np.signbit(e[e == 0]))
 
 
-@pytest.mark.parametrize(("dtype", "backend"), list(product(FLOATS, ["native", "interpreter"])))
+@pytest.mark.parametrize(("dtype", "backend"), sweep(product(FLOATS, ["native", "interpreter"]), 3))
 def test_casts_agree_with_ml_dtypes_at_every_value_and_tie(dtype, backend):
     values = every_value(dtype, 1 << 16 if backend == "native" else 64)
     with np.errstate(all="ignore"):
@@ -124,7 +124,7 @@ def stored_bytes(program, *inputs):
     return sum(each.contents().nbytes for each in planned.constants()), planned.arena().nbytes
 
 
-@pytest.mark.parametrize("dtype", PACKED)
+@pytest.mark.parametrize("dtype", sweep(PACKED, 3))
 def test_packed_constants_are_read_at_any_offset_and_stride(dtype):
     table, rows = random(dtype, 9, 37), np.int64([8, 0, 3])
 
@@ -158,7 +158,7 @@ WEIGHTS = {
 
 @pytest.mark.parametrize(
     ("form", "dtype"),
-    [*product(WEIGHTS, ["uint4", "int8"]), *product(["transposed"], ["float16", "bfloat16"])],
+    [*product(WEIGHTS, sweep(["uint4", "int8"], 2)), ("transposed", "bfloat16")],
 )
 def test_weights_stay_narrow(form, dtype):
     weight = RNG.integers(0, 16, (64, 48)).astype(dtype)

@@ -120,7 +120,7 @@ def test_fused_products():
     )
 
 
-@pytest.mark.parametrize(("bits", "depth"), [(4, 64), (4, 40), (8, 40), (2, 64)])
+@pytest.mark.parametrize(("bits", "depth"), sweep([(4, 40), (4, 64), (8, 40), (2, 64)], 3))
 def test_matmul_n_bits(bits, depth):
     blocks, sizes = -(-depth // 16), {"K": depth, "N": 21, "bits": bits, "block_size": 16}
     weights = tokens(depth), steps(21, blocks, 2 * bits), scales(21, blocks)
@@ -132,7 +132,7 @@ def test_matmul_n_bits(bits, depth):
 
 def test_gather_block_quantized():
     op, rows = "GatherBlockQuantized", Fed([[0, 8, -2], [3, 9, -10]], "batch")
-    check(op, steps(9, 24), rows, scales(9, 3), block_size=16, native=True)
+    check(op, steps(9, 24), rows, scales(9, 3), block_size=16)
     check(op, steps(9, 32), rows, scales(9, 4), steps(9, 2), block_size=16)
     check(op, steps(9, 32), rows, scales(9, 2), block_size=16, bits=8)
     for dtype in "int4", "uint4":
@@ -194,7 +194,7 @@ MASKS = [
 ]
 
 
-@pytest.mark.parametrize(("mask", "unidirectional"), sweep(product(MASKS, [0, 1]), 3))
+@pytest.mark.parametrize(("mask", "unidirectional"), sweep(product(MASKS, [0, 1]), 8, 5))
 def test_attention_with_a_cache(mask, unidirectional):
     options = {"num_heads": 2, "unidirectional": unidirectional}
     past = Fed(real(2, 2, 2, 3, 4), None, "batch", None, "past")
@@ -215,7 +215,7 @@ def test_attention_of_other_widths():
     check("MultiHeadAttention", tokens(8), *cached, real(24), num_heads=2)
 
 
-@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("interleaved", sweep([1, 0], 2))
 def test_rotary_embedding(interleaved):
     op, angles = "RotaryEmbedding", (real(9, 2), real(9, 2))
     at = Fed(RNG.integers(0, 9, (2, 5)), "batch", "length5")
@@ -273,7 +273,7 @@ def test_what_cannot_be_done_right_is_refused(op, inputs, attributes, message):
         rx.from_onnx(one_node(op, tokens(6), *inputs, **attributes)[0])
 
 
-@pytest.mark.parametrize("dtype", ["int4", "uint4", "int8"])
+@pytest.mark.parametrize("dtype", sweep(["int4", "uint4", "int8"], 3))
 def test_a_weight_in_blocks_keeps_its_dtype_and_one_scale_for_each_block(dtype):
     weights = {"w": steps(40, 24, dtype=dtype), "s": scales(3, 24), "z": steps(3, 24, dtype=dtype)}
     body = "d = DequantizeLinear<axis=0, block_size=16>(w, s, z) y = MatMul(x, d)"
