@@ -51,6 +51,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/open_sizes.py
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/layout_planning.py
 
 clean:

@@ -12,6 +12,7 @@ from ..dialects.core.errors import Error
 from ..dialects.core.limits import MAX_OPEN_SIZE
 from ..dialects.core.masks import unmasked_array
 from ..dialects.core.sizes import Dim
+from . import dlpack
 
 if TYPE_CHECKING:
     from ..dialects.core.types import Array, GivenShape, TensorSpec
@@ -103,24 +104,11 @@ def as_array(input: Input, value: Any) -> Array:
         is_number = input.is_scalar and type(value) in (bool, int, float)
         if is_number and np.result_type(value, input.dtype) == input.dtype:
             return np.array(value, input.dtype)
-        return unmasked_array(_through_dlpack(value), str(input))
+        return unmasked_array(dlpack.viewed(value), str(input))
     except OverflowError:
         raise Error(f"{input} must be {input.dtype}, which cannot hold {value!r:.80}") from None
     except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise Error(f"{input} must be an array: {error}") from None
-
-
-def _through_dlpack(value: Any) -> Any:
-    """A view of the same memory, if the value offers one."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return cast(Any, value)
-    try:
-        # PyTorch can mark a view as negated, and leaves that mark out of what it exports.
-        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
-    except (BufferError, TypeError, RuntimeError):
-        if not hasattr(value, "__array__"):  # which may copy from a device
-            raise
-        return value
 
 
 def with_shapes(inputs: Sequence[Input], shapes: Mapping[Any, GivenShape] | None) -> list[Input]:

@@ -19,6 +19,8 @@ try() {
   relax-opt clone/examples/seed-ops.mlir -o printed.mlir
   relax-run printed.mlir | diff interpreted -
   grep --quiet '^result7: int32 (2, 3)$' interpreted
+  relax-run printed.mlir | diff interpreted -  # from the cache
+  relax-export printed.mlir -o model
   python clone/examples/custom_ops.py
   echo "$(python --version), $1: works"
 }

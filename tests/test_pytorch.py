@@ -51,3 +51,15 @@ def test_tensors_are_read_where_they_are_and_as_they_are():
     np.testing.assert_array_equal(function(torch.complex(x, x).conj().imag), 1 - x.numpy())
     with refused("detach"):
         function(x.requires_grad_())
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["bfloat16", *(f"float8_{n}" for n in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"))],
+)
+def test_narrow_tensors_too(dtype):
+    x = torch.tensor([0.5, 1, 4]).to(getattr(torch, dtype))
+    module = rx.trace(lambda x: x.astype("float32"), rx.TensorSpec([3], dtype))
+    function = rx.compile(module, backend="numpy")
+    assert function.bind([x], {})[1][0].ctypes.data == x.data_ptr()
+    assert function(x).tolist() == [0.5, 1, 4]

@@ -1,0 +1,49 @@
+"""Views the memory of any tensor that has DLPack as an array."""
+
+import ctypes
+from importlib import import_module
+from typing import Any, cast
+
+import numpy as np
+
+_NARROW = {4: "bfloat16"} | dict(
+    enumerate((f"float8_{n}" for n in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")), 10)
+)
+"""By `DLDataTypeCode`: the dtypes of ours that NumPy refuses to import."""
+_UNSIGNED, _CODE_OFFSET = 1, 20
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def viewed(value: Any) -> Any:
+    """An array in the same memory, if the value offers that, and otherwise the value."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return cast(Any, value)
+    # PyTorch can mark a view as negated, and leaves that mark out of what it exports.
+    value = value.resolve_neg() if hasattr(value, "resolve_neg") else value
+    try:
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError):
+            bits = _Bits(value)
+            return np.from_dlpack(cast(Any, bits)).view(bits.dtype)
+    except (BufferError, TypeError, RuntimeError):
+        if not hasattr(value, "__array__"):  # which may copy from a device
+            raise
+        return value
+
+
+class _Bits:
+    """A tensor of a narrow dtype, as unsigned integers of that width."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._capsule = tensor.__dlpack__()
+        start = _capsule_pointer(self._capsule, b"dltensor")
+        code = ctypes.c_uint8.from_address(start + _CODE_OFFSET)
+        if code.value not in _NARROW:
+            raise BufferError("its dtype or its device is not supported")
+        self.dtype, code.value = getattr(import_module("ml_dtypes"), _NARROW[code.value]), _UNSIGNED
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
