@@ -22,7 +22,7 @@ def main(args: Sequence[str] | None = None) -> int:
         metavar="NAME",
         help="writes NAME.o, NAME.h and NAME.weights, with NAME_open, NAME_run and so on",
     )
-    add("--cpu", help="compile for sse4, avx2, avx512 or neon; by default, for this processor")
+    add("--cpu", help="compile for a family, such as avx2 or neon; by default, for this CPU")
     add(
         "--shape",
         action="append",

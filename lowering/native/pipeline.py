@@ -1,6 +1,7 @@
 """From a function to its plan. `STEPS`, at the end of this file, lists the steps in order."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -27,7 +28,7 @@ from .planning.cpu import Cpu
 from .planning.integers import use_dots
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
-from .planning.memory import BufferView, flatten
+from .planning.memory import Buffer, BufferView, flatten
 from .planning.nest import LoopNest, count, shape_of
 from .planning.operands import narrow_weights, recomputed
 from .planning.pieces import cut, make_safe
@@ -86,16 +87,13 @@ def plan(
             progress(done, len(STEPS))
     symbols = symbols_of(size for tensor in state.inputs for size in shape_of(tensor))
     origins = {symbol: origin_of(symbol) for symbol in symbols}
-    planned = Plan(
+    return Plan(
         state.inputs,
         state.effects[-1].tensors,
         state.steps,
         {tensor: view.buffer for tensor, view in state.views.items()},
         {symbol: (at.value.index, at.axis or 0) for symbol, at in origins.items()},
     )
-    for buffer in {*planned.buffers.values()} - planned.constants().keys():
-        buffer.array = None  # Only its packed form is read.
-    return planned
 
 
 def _fold_constants(state: Compilation) -> None:
@@ -189,6 +187,8 @@ def _pack(state: Compilation) -> None:
     """Also joins each chain, since all its packing must come before it."""
     chains = {each.scratch[0]: each for each in state.chains}
     pending, state.steps = state.steps[::-1], []
+    uses = Counter(_buffers(each for each in pending if isinstance(each, Kernel)))
+    uses.update(state.views[tensor].buffer for each in state.effects for tensor in each.tensors)
     while pending:
         if not isinstance(step := pending.pop(), Kernel):
             state.steps.append(step)
@@ -198,10 +198,18 @@ def _pack(state: Compilation) -> None:
         is_free = state.requested.isdisjoint(members)
         ways = variants(members, state.cpu) if is_free else [members]
         packed = [[_packed(kernel, state.cpu) for kernel in way] for way in ways]
+        uses.update(_buffers(each for way in packed for steps in way for each in steps))
+        uses.subtract(_buffers(members))
+        for buffer in (each for each in _buffers(members) if not uses[each]):
+            buffer.array = None  # Only its packed form is read.
         state.steps += (each for way in packed for steps in way for each in steps[:-1])
         ways = [[steps[-1] for steps in way] for way in packed]
         joined = chain and join(chain, ways, state.cpu)
         state.steps += joined or (kernel for way in ways for kernel in way)
+
+
+def _buffers(kernels: Iterable[Kernel]) -> list[Buffer]:
+    return [pointer.buffer for each in kernels for pointer in each.pointers]
 
 
 def _packed(kernel: Kernel, cpu: Cpu) -> list[Kernel]:
