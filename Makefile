@@ -5,7 +5,7 @@ export PATH := $(PATH):$(CURDIR)/.mlir/bin
 # No target reads or fills the user's cache of compiled code.
 export XDSL_RELAX_CACHE_GB := 0
 
-.PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-install fuzz demo bench clean
+.PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-neon test-install fuzz demo bench clean
 
 test: lint test-lit test-python
 
@@ -33,6 +33,10 @@ test-sweeps: $(VENV)/.dev
 test-onnx: $(VENV)/.dev
 	$(BIN)/python tests/onnx_suite.py
 	$(BIN)/python tests/onnx_models.py
+
+# AArch64 code, run under QEMU. It needs `qemu-aarch64` and `aarch64-linux-gnu-gcc`.
+test-neon: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 tests/neon/suite.py
 
 test-install:
 	tests/install.sh $(PYTHON)
