@@ -46,7 +46,7 @@ def test_long_rows_keep_ties_and_nans_in_order(dtype, largest):
 
 @pytest.mark.parametrize(("dtype", "largest"), sweep(product(DTYPES_TRIED, [True, False]), 9))
 def test_the_interpreter_cuts_rows_into_blocks_too(dtype, largest):
-    x = awkward_rows(131, dtype).T.copy()
+    x = awkward_rows(515, dtype)[:3].T.copy()
     module = rx.trace(lambda x: ops.topk(x, 2, 0, largest=largest), x)
     assert_leading(rx.compile(module, backend="interpreter")(x), x, 2, largest, axis=0)
 
@@ -60,10 +60,10 @@ def test_one_program_serves_every_length_and_k(backend, largest):
 
     specs = rx.TensorSpec([None, None], "float32"), rx.TensorSpec([None], "bool")
     program = rx.compile(rx.trace(function, *specs), backend=backend)
-    small = [(0, 0), (1, 1), (5, 0), (64, 1), (65, 1)]
-    large = [(1025, 1), (3201, 50), (20001, 17), (2049, 2048), (2049, 0), (140001, 2049)]
+    small = [(0, 0), (1, 1), (5, 0), (513, 1)]
+    large = [(512, 1), (8193, 1), (3201, 50), (20001, 17), (2049, 2048), (2049, 0), (70001, 2049)]
     for length, k in small + large * (backend == "native"):
-        x = awkward_rows(length, "float32")[: 3 if length > 30000 else None]
+        x = awkward_rows(length, "float32")[: 3 if length > 30000 or backend != "native" else None]
         assert_leading(program(x, np.zeros(k, bool)), x, k, largest)
 
 

@@ -16,7 +16,7 @@ from typing import cast
 
 from .. import te
 from ..core.dtypes import is_float, wide_dtype
-from ..core.sizes import SizeLike, affine_of, is_proven
+from ..core.sizes import SizeLike, affine_of, is_proven, select
 from ..rules.builder import Value, size_from
 from ..rules.formula import BlockBuilder
 from ..te.bounds import clamp_index
@@ -27,8 +27,9 @@ from .positions import FAR, count_leading, splice
 
 _SPLIT = 16
 """How many blocks a block is cut into."""
-_MOST_BLOCKS_FOR_EACH = 4 * _SPLIT
-"""A row starts as at most this many blocks for each element wanted, and so as at least 4."""
+_MOST_BLOCKS_FOR_EACH = 2 * _SPLIT
+"""A row starts as at most this many blocks for each element wanted, and so as at least 2."""
+_LONGEST_UNCUT_ROW = 512
 _MOST_PICKS = 2048
 """Up to this many elements, a vectorised search for each is faster than a sort."""
 
@@ -153,7 +154,8 @@ def _first_width(size: SizeLike, k: SizeLike) -> SizeLike:
     widths = (1 << bit for bit in range(0, FAR.bit_length(), _SPLIT.bit_length() - 1))
     blocks = (size + _MOST_BLOCKS_FOR_EACH - 1) // _MOST_BLOCKS_FOR_EACH
     most = affine_of(blocks).high
-    return 1 + sum(((blocks + n - 1) // n > k) * (n * _SPLIT - n) for n in widths if n < most)
+    grown = sum(((blocks + n - 1) // n > k) * (n * _SPLIT - n) for n in widths if n < most)
+    return 1 + select(size > _LONGEST_UNCUT_ROW, grown, 0)
 
 
 def _block_keys(x: te.Tensor, starts: te.Tensor, width: te.Extent, descending: bool) -> te.Tensor:
