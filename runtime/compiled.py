@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -79,9 +78,7 @@ def open_function(
     """A function that knows its inputs, and has compiled nothing yet."""
     source = open_source(given, entry)
     reuse = Reuse(source, options)
-    declared = reuse.signature()
-    inputs = signature.with_shapes(signature.with_shapes(declared.inputs, source.shapes), shapes)
-    return CompiledFunction(source, options, replace(declared, inputs=inputs), reuse)
+    return CompiledFunction(source, options, reuse.signature(shapes), reuse)
 
 
 class CompiledFunction:
@@ -103,11 +100,11 @@ class CompiledFunction:
     @property
     def inputs(self) -> Mapping[str, TensorSpec | None]:
         """By name, in order. A type is `None` if a model does not declare even its rank."""
-        return MappingProxyType(signature.specs(self.signature.inputs))
+        return signature.Specs(self.signature.inputs)
 
     @property
     def outputs(self) -> Mapping[str, TensorSpec | None]:
-        return MappingProxyType(signature.specs(self.signature.outputs))
+        return signature.Specs(self.signature.outputs)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         executable, arrays = self.bind(args, named)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -64,13 +64,26 @@ def labels(tensors: Sequence[Input | Output]) -> list[str]:
     return found
 
 
-def specs(tensors: Sequence[Input | Output]) -> dict[str, TensorSpec | None]:
-    from ..dialects.core.types import TensorSpec
+class Specs(Mapping[str, "TensorSpec | None"]):
+    """Types by name. Reading only the names does not import xDSL."""
 
-    return {
-        label: None if each.shape is None else TensorSpec(each.shape, each.dtype)
-        for label, each in zip(labels(tensors), tensors)
-    }
+    def __init__(self, tensors: Sequence[Input | Output]) -> None:
+        self._tensors = dict(zip(labels(tensors), tensors))
+
+    def __getitem__(self, name: str) -> TensorSpec | None:
+        from ..dialects.core.types import TensorSpec
+
+        tensor = self._tensors[name]
+        return None if tensor.shape is None else TensorSpec(tensor.shape, tensor.dtype)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 def in_order(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

@@ -87,8 +87,9 @@ def test_a_new_process_needs_no_compiler_until_our_code_changes(folder, tmp_path
     shutil.copytree(root, package, ignore=ignore)
     onnx.save(model(), tmp_path / "m.onnx")
     script = (
-        "import sys, numpy, xdsl_relax as rx; f = rx.compile('m.onnx');"
-        "print(f(numpy.ones((1, 4), 'f4')).sum(), {'xdsl.ir', 'onnx'}.isdisjoint(sys.modules))"
+        "import sys, numpy, xdsl_relax as rx; f = rx.compile('m.onnx', shapes={0: ['k', 4]});"
+        "print(f(**dict.fromkeys(f.inputs, numpy.ones((1, 4), 'f4'))).sum(),"
+        "{'xdsl.ir', 'onnx', 'ml_dtypes'}.isdisjoint(sys.modules))"
     )
 
     def run():
@@ -117,11 +118,11 @@ def test_a_changed_file_misses_though_its_size_and_time_are_the_same(compiles, t
 def test_changed_external_weights_miss(compiles, tmp_path):
     path, data = tmp_path / "m.onnx", tmp_path / "weights"
     onnx.save(model(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    with refused("is in an external file"):
+        rx.compile(path.read_bytes())(X)
     assert compiles(path) and not compiles(path)
     data.write_bytes(np.float32([3] * 4).tobytes())
     assert compiles(path, X * 3)
-    with refused("is in an external file"):
-        rx.compile(path.read_bytes())(X)
     data.unlink()
     with refused("weights"):
         rx.compile(path)
@@ -149,6 +150,7 @@ def test_text_and_its_entry(compiles, tmp_path, capsys):
 def test_options_that_change_the_code_miss(compiles):
     assert compiles() and not compiles(threads=1)
     assert compiles(winograd=False) and compiles(shapes={"x": (rx.Dim("n", max=2), 4)})
+    assert compiles(shapes={"x": (rx.Dim("n", max=3), 4)})
     assert compiles(specialize=True) and not compiles(specialize=True)
 
 
@@ -287,6 +289,22 @@ def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypat
     store.store(keys[3], None, np.zeros(100_000, "uint8"))
     store.store(keys[4], None, np.zeros(400_000, "uint8"))
     assert sorted(each.name[0] for each in folder.iterdir()) == ["0", "2", "3", "n"]
+    monkeypatch.setattr(cache, "_MOST_FILES", 3)
+    store.store(keys[4], None)
+    assert sorted(each.name[0] for each in folder.iterdir()) == ["0", "3", "4", "n"]
+
+
+def test_a_narrow_dtype_loads_in_a_process_that_has_never_seen_one():
+    function = rx.compile(rx.trace(lambda x: x.astype("bfloat16"), X))
+    script = (
+        "import sys, pickle; f, x = pickle.load(sys.stdin.buffer); y = f(x);"
+        "print(y.dtype, y.sum(), 'xdsl.ir' in sys.modules)"
+    )
+    data = pickle.dumps((function, X))
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], input=data)
+        == b"bfloat16 28 False\n"
+    )
 
 
 def test_mapped_weights_outlast_their_entry(compiles, folder, monkeypatch):

@@ -21,7 +21,6 @@ from ..linking import Linker, check_call
 from ..native import translate
 from ..programs import is_lowered
 from ..shipping.sources import ProgramSource
-from ..signature import with_shapes
 from ..stash import digest
 from .entry_points import ENTRY, ENTRY_POINTS, EXTERN, entry_points
 from .header import header
@@ -40,8 +39,8 @@ def export(
     winograd: bool = True,
 ) -> dict[str, Sequence[Any]]:
     """The parts of each file, by its suffix."""
-    target, declared = find_cpu(cpu), source.signature()
-    inputs = with_shapes(declared.inputs, shapes)
+    target, declared = find_cpu(cpu), source.signature(shapes)
+    inputs = declared.inputs
     for each in inputs:
         if each.shape is None:
             raise Error(f"{each} has no declared rank: give its shape with --shape")
@@ -50,7 +49,7 @@ def export(
     if is_lowered(main):
         raise Error("only a program on tensors can be exported, but this one is on memrefs")
     admit(main)
-    signature = replace(declared, inputs=inputs, outputs=inferred_outputs(main, declared.outputs))
+    signature = replace(declared, outputs=inferred_outputs(main, declared.outputs))
     _link_to_c(main)
     translation = translate(plan(main, target, winograd), target)
     program = translation.instructions

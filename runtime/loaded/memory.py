@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import ml_dtypes as ml_dtypes  # gives NumPy the names of the narrow dtypes
 import numpy as np
 
 from ...lowering.native.planning.cpu import CACHE_LINE

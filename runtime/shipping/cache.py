@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from ...dialects.core.types import Array
 
 _GIGABYTES = 10
+_MOST_FILES = 2000
+"""Each write looks at all of them."""
 _CHECKSUM, _HEADER = 64, 72
 """The bytes at which the checksum and the length end."""
 _LEAST_TO_MAP = 4 << 20
@@ -76,9 +78,8 @@ class Cache:
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             _check_private(os.stat(self._folder))
-            if (nbytes := _CHECKSUM + sum(map(len, contents))) > self.bound:
+            if _CHECKSUM + sum(map(len, contents)) > self.bound:
                 raise OSError("it is larger than the cache")
-            self._evict(self.bound - nbytes)
             handle, draft = tempfile.mkstemp(".draft", f"{key}.", self._folder)
             try:
                 with open(handle, "wb") as file:
@@ -86,20 +87,21 @@ class Cache:
                 os.replace(draft, path)
             finally:
                 Path(draft).unlink(missing_ok=True)
-            self._evict(self.bound)  # Other processes may have written meanwhile.
+            self._evict()
         except OSError as error:
             _log.info("%s is not written: %s", path, error.strerror or error)
 
-    def _evict(self, room: int) -> None:
+    def _evict(self) -> None:
         """Keeps the entries that were used last, and drops the drafts of writers that died."""
         files: list[tuple[float, int, str]] = []
         for each in list(os.scandir(self._folder)):
             if _OURS.fullmatch(each.name):
                 with suppress(FileNotFoundError):
                     files.append((each.stat().st_mtime, each.stat().st_size, each.path))
-        for used, nbytes, path in sorted(files, reverse=True):
+        room = self.bound
+        for kept, (used, nbytes, path) in enumerate(sorted(files, reverse=True)):
             is_abandoned = path.endswith(".draft") and used < time.time() - _SECONDS_TO_WRITE
-            if is_abandoned or (room := room - nbytes) < 0:
+            if is_abandoned or kept >= _MOST_FILES or (room := room - nbytes) < 0:
                 Path(path).unlink(missing_ok=True)
 
 

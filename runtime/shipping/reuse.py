@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from ...dialects.core.errors import Error, LinkError
 from ...dialects.core.sizes import Dim
@@ -15,7 +17,7 @@ from ..options import Executable, Options
 from ..signature import Output, Signature
 from . import fingerprints
 from .cache import Cache
-from .sources import ProgramSource
+from .sources import EncodedSource, ProgramSource
 
 if TYPE_CHECKING:
     from ...dialects.core.types import GivenShape
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
     from ..externs import Externs
 
 Compiled = tuple[Executable, Sequence[Output]]
-_PLAIN_SIZES: Any = int | str | Dim | None
-"""Those whose `repr` says all about them."""
 
 
 class Reuse:
@@ -40,14 +40,16 @@ class Reuse:
         self._missed: str | None = None
         """The key that was last looked up, which must still hold when the compile has ended."""
 
-    def signature(self) -> Signature:
-        key = self._key()
+    def signature(self, shapes: Mapping[Any, GivenShape] | None) -> Signature:
+        given = self.source.shapes, shapes
+        is_worth_it = _is_plain(given) and isinstance(self.source, EncodedSource)
+        key = self._key(given) if is_worth_it else None
         if key and (found := self._cache.load(key)):
             declared, data_files = found[0]
             self.source.add_data_files(data_files)
             return declared
-        declared = self.source.signature()
-        if key and key == self._key():
+        declared = self.source.signature(shapes)
+        if key and key == self._key(given):
             self._cache.store(key, (declared, list(self.source.data_files)))
         return declared
 
@@ -116,7 +118,7 @@ class Reuse:
     def _binary_key(self, shapes: Sequence[GivenShape]) -> str | None:
         from ...lowering.native.planning.cpu import find_cpu
 
-        if not all(isinstance(n, _PLAIN_SIZES) for each in shapes for n in each):
+        if not _is_plain(list(map(tuple, shapes))):
             return None
         cpu = find_cpu(self._options.cpu)
         return self._key(
@@ -130,6 +132,14 @@ class Reuse:
 
 def _text(shapes: Sequence[GivenShape]) -> str:
     return ascii(list(map(tuple, shapes)))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether the `repr` of shapes says all about them."""
+    kind = type(cast(object, value))
+    if kind in (dict, list, tuple):
+        return all(map(_is_plain, value.items() if kind is dict else value))
+    return isinstance(value, int | np.integer | str | Dim | None)
 
 
 def _runs_here(binary: Binary) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...dialects.core.errors import Error
-from ..signature import Signature
+from ..signature import Signature, with_shapes
 from ..stash import Stash, digest
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ProgramSource:
             raise Error("this pickle's code does not suit this machine, and its model was gone")
         return self._program
 
-    def signature(self) -> Signature:
+    def signature(self, shapes: Mapping[Any, GivenShape] | None) -> Signature:
         from ...dialects.core.types import check_runnable
 
         program = self.load()
@@ -52,7 +52,9 @@ class ProgramSource:
                 check_runnable(input.dtype)
             except Error as error:
                 raise Error(f"{input}: {error}") from None
-        return Signature(program.inputs, program.outputs)
+        return Signature(
+            with_shapes(with_shapes(program.inputs, self.shapes), shapes), program.outputs
+        )
 
     def hold(self) -> None:
         """Makes sure that `load` will not need the user's files."""
@@ -105,8 +107,8 @@ class EncodedSource(ProgramSource):
         from ..onnx_program import OnnxProgram
 
         model = parse_model(self._read(), self._name)
-        if self._path and (names := data_files(model)):
-            self.add_data_files(names)
+        self.add_data_files(names := data_files(model))
+        if self._path and names:
             load_data_files(model, self._path, self._name)
             self.add_data_files(names)  # so the digests are of what was read
         return OnnxProgram(model, self._entry)
@@ -117,8 +119,11 @@ class EncodedSource(ProgramSource):
         return data
 
     def hold(self) -> None:
-        if self._path:
+        if self.data_files:
             self.load()
+        elif self._path and self._program is None:
+            self._path, self._stash = None, Stash(self._read())
+            self._stash.set_aside()
 
     def set_aside(self) -> None:
         if self._stash.is_large or self.data_files:
@@ -126,8 +131,8 @@ class EncodedSource(ProgramSource):
         self._stash.set_aside()
 
     def add_data_files(self, names: Iterable[str]) -> None:
-        for name in names if self._path else ():
-            found = _digest_in(self._path or Path(), name)
+        for name in names:
+            found = _digest_in(self._path, name) if self._path else ""
             if self.data_files.setdefault(name, found) != found:
                 raise Error(f"its data file {name!r:.80} has changed since it was read", self._name)
 
