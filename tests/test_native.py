@@ -240,7 +240,7 @@ def fold_narrow_rows(x):
 NARROW_ROWS = list(product(["uint8", "int8", "bool", "uint16", "int16"], [11, 64, 777, None]))
 
 
-@pytest.mark.parametrize(("case", "cpu"), sweep(product(NARROW_ROWS, CPUS), 11, 3))
+@pytest.mark.parametrize(("case", "cpu"), sweep(product(NARROW_ROWS, CPUS), 14, 9))
 def test_narrow_integers_reduce_along_rows_as_in_numpy(case, cpu):
     dtype, length = case
     module = rx.trace(fold_narrow_rows, rx.TensorSpec([60, length], dtype))

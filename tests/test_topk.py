@@ -52,7 +52,7 @@ def test_the_interpreter_cuts_rows_into_blocks_too(dtype, largest):
 
 
 @pytest.mark.parametrize(
-    ("backend", "largest"), sweep(product(["native", "interpreter"], [1, 0]), 3)
+    ("backend", "largest"), sweep(product(["native", "interpreter"], [1, 0]), 4)
 )
 def test_one_program_serves_every_length_and_k(backend, largest):
     def function(x, like):

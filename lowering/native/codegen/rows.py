@@ -38,7 +38,7 @@ class RowFolds:
         self._operand, self._combine, self._loops = operand, combine, loops
 
     def fold(self, scope: TileScope, node: FoldResult, point: Point, lanes: int) -> Sequence[Value]:
-        """Vectorises a fold along its own last axis, and then reduces across the lanes."""
+        """The fold's results. Narrow values take more than `lanes` lanes, to fill a vector."""
         fold, axis = node.fold, node.fold.axes[-1]
         reduction = fold.as_reduction()
         term = reduction[1] if reduction else cast(tuple[Expr, bool], as_arg_reduction(fold))[0]
@@ -49,7 +49,7 @@ class RowFolds:
         lanes = max(lanes, lanes_for(size(axis), self.cpu.vector_bytes // width))
         across = replace(scope, lane_axis=axis, lanes=lanes)
         if not reduction:
-            search = self._first_record if is_narrow_search else self._extreme_of_row
+            search = self._extreme_of_narrow_row if is_narrow_search else self._extreme_of_row
             return search(across, fold, point)
         primitive = reduction[0]
         dtype = accumulator_dtype(
@@ -92,7 +92,7 @@ class RowFolds:
         value, position = self._sweep(scope, fold, point, neutral, advance, merge)
         return [value, builder.zext(position, I64)]
 
-    def _first_record(self, scope: TileScope, fold: Fold, point: Point) -> Sequence[Value]:
+    def _extreme_of_narrow_row(self, scope: TileScope, fold: Fold, point: Point) -> Sequence[Value]:
         """An argmax or argmin of integers that are too narrow to have a position in each lane.
 
         Only a run that beats all before it is searched, and the dtype's limit ends the search.
@@ -194,7 +194,11 @@ class RowFolds:
         for access in (each for each in loads(fold.steps) if stride(each, axis) == 1):
             width = itemsize(access.dtype)
             fixed = count(each for each in access.free if each.is_loop and not each.is_open)
-            if access.free - scope.spans.keys() or fixed * width <= self.cpu.l2_bytes:
+            # An open reduction is mostly of a row that is in the cache already, as in a softmax.
+            is_long = fixed * width > self.cpu.l2_bytes or (
+                axis.is_open and not fold.as_reduction()
+            )
+            if access.free - scope.spans.keys() or not is_long:
                 continue
             if (place := self.memory.locate(scope, access, {**point, axis: 0})) is not None:
                 for offset in range(0, scope.spans[axis].length, CACHE_LINE // width):
