@@ -16,6 +16,7 @@ import numpy as np
 
 from ..dialects.core.errors import Error, LinkError
 from . import signature
+from .machine import rare_collections
 from .options import Executable, Options, Progress
 from .shipping.reuse import Compiled, Reuse
 from .shipping.sources import ProgramSource, open_source
@@ -173,6 +174,7 @@ class CompiledFunction:
             self._source.set_aside()
         return executable
 
+    @rare_collections()
     def _compile(self, shapes: Sequence[GivenShape], is_last: bool) -> Compiled:
         from . import backends
         from .admission import admit

@@ -1,9 +1,11 @@
 """The cores and the memory that this process may use, within its container's cgroup limits."""
 
 import ctypes
+import gc
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -42,6 +44,17 @@ def trim_heap() -> None:
     """Gives freed memory back to the system. Of the C libraries, only GNU's needs to be asked."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+@contextmanager
+def rare_collections() -> Generator[None]:
+    """A compilation makes millions of objects that live on. Scanning them took 30% of its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 50_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @cache

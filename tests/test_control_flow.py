@@ -85,6 +85,21 @@ def test_a_written_loop_carries_scalars_and_takes_its_bounds_from_the_data(backe
     assert_same(function(x, np.array(-3)), [x, np.array(0, "float32")])
 
 
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_a_scatter_overwrites_only_what_nothing_else_reads(is_read_again):
+    def program(x, rows):
+        totals = ops.cumsum(x, 1)
+        written = ops.scatter_nd(ops.concat([totals, x]), rows, x, "add")
+        return written, ops.sum(written) + ops.sum(totals if is_read_again else x)
+
+    arrays = np.arange(57).reshape(3, 19), np.array([[1], [9], [1]])
+    module = rx.trace(program, *arrays)
+    assert_same(rx.compile(module)(*arrays), rx.compile(module, "numpy")(*arrays))
+    kernels = plan(module.body.block.first_op, host(), False).kernels
+    (scatter,) = (each for each in kernels if "scatter" in each.name)
+    assert scatter.schedule.lanes > 1
+
+
 def test_a_loop_that_fills_a_tensor_does_not_copy_it():
     def program(x):
         def step(trip, rows):

@@ -20,6 +20,8 @@ ZERO, ONE = Affine(), Affine(constant=1)
 _MOST_TERMS = 64
 """A product that would have more is not multiplied out."""
 _MOST_PROOF_STEPS = 64
+_SAMPLE_POINTS = [(size, is_last) for size in (1, 97) for is_last in (False, True)]
+"""Each symbol is near `size`, but one that has a limit is at its first or its last value."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Applied(Symbol):
     @once
     def depth(self) -> int:
         return 1 + max(map(_depth, self.operands))
+
+    @once
+    def samples(self) -> list[int | None]:
+        return _samples_of_call(self.function, *self.operands)
 
 
 def leaves(*values: Affine) -> tuple[Symbol, ...]:
@@ -258,13 +264,11 @@ def compute(
     return total(value)
 
 
-def evaluate(
-    value: Affine, leaf: Callable[[Symbol], int], known: dict[Any, int] | None = None
-) -> int:
+def evaluate(value: Affine, leaf: Callable[[Symbol], int]) -> int:
     def apply(function: str, *operands: int) -> int:
         return ON_INTEGERS[function](*operands)
 
-    return compute(value, leaf, apply, known)
+    return compute(value, leaf, apply)
 
 
 def substitute(value: Affine, leaf: Callable[[Symbol], Affine | int]) -> Affine:
@@ -282,8 +286,8 @@ def is_nonnegative(value: Affine) -> bool:
     """Whether `value >= 0` can be shown, by putting bounds in place of one atom after another."""
     if value.low >= 0 or value.high < 0:
         return value.low >= 0
-    if any(_is_negative_at(value, size, is_last) for size in (1, 97) for is_last in (False, True)):
-        return False
+    if any(each is not None and each < 0 for each in _samples(value)):
+        return False  # A counterexample is far quicker to find than a proof is to fail.
     limits = [each.limit for each in leaves(value) if each.limit and each.limit.terms]
     steps = iter(range(_MOST_PROOF_STEPS))
 
@@ -312,23 +316,37 @@ def is_nonnegative(value: Affine) -> bool:
     return holds(value)
 
 
-def _is_negative_at(value: Affine, size: int, is_last: bool) -> bool:
-    """Looks for a counterexample, which is far quicker than a proof that fails.
+def _samples(value: Affine) -> list[int | None]:
+    """The value at each of `_SAMPLE_POINTS`, or `None` if a symbol has no value there."""
+    totals: list[int | None] = [value.constant] * len(_SAMPLE_POINTS)
+    for atom, weight in value.terms.items():
+        if isinstance(atom, Applied):
+            parts = atom.samples
+        elif isinstance(atom, Symbol):
+            parts = _samples_of_unknown(atom)
+        else:
+            function = "floordiv" if isinstance(atom, Quotient) else "mod"
+            parts = _samples_of_call(function, atom.operand, Affine(constant=atom.divisor))
+        totals = [None if a is None or b is None else a + b * weight for a, b in zip(totals, parts)]
+    return totals
 
-    Each symbol is near `size`, but one that has a limit is at its first or its last value.
-    """
-    known: dict[Any, int] = {}
-    is_possible = True
 
-    def leaf(symbol: Symbol) -> int:
-        nonlocal is_possible
-        if symbol.limit is None:
-            return int(min(max(size, symbol.low), symbol.high))
-        last = min(evaluate(symbol.limit, leaf, known) - 1, symbol.high)
-        is_possible &= last >= symbol.low
-        return int(last if is_last else symbol.low)
+def _samples_of_unknown(symbol: Symbol) -> list[int | None]:
+    if symbol.limit is None:
+        return [int(min(max(size, symbol.low), symbol.high)) for size, _ in _SAMPLE_POINTS]
+    return [
+        None
+        if limit is None or limit <= symbol.low
+        else int(min(limit - 1, symbol.high) if is_last else symbol.low)
+        for limit, (_, is_last) in zip(_samples(symbol.limit), _SAMPLE_POINTS)
+    ]
 
-    return evaluate(value, leaf, known) < 0 and is_possible
+
+def _samples_of_call(function: str, *operands: Affine) -> list[int | None]:
+    apply, points = ON_INTEGERS[function], zip(*map(_samples, operands))
+    if function in _ON_TWO:
+        return [None if None in each else reduce(apply, each) for each in points]
+    return [None if None in each else apply(*each) for each in points]
 
 
 def _bounds(atom: Atom, sign: int) -> Iterator[tuple[int, Sequence[Affine]]]:

@@ -14,6 +14,8 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType, IntegerAttr, LocationAttr, TensorType, UnknownLoc, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
+from xdsl.traits import is_side_effect_free
+from xdsl.transforms.common_subexpression_elimination import OperationInfo
 from xdsl.utils.exceptions import VerifyException
 
 from ..core.affine import Affine, Symbol
@@ -60,12 +62,19 @@ class Site:
     """The site of the op whose region this is."""
     captured: dict[Size, SSAValue] | None = None
     """In a block that is not yet part of a program, the argument for each size from outside."""
+    inserted: dict[OperationInfo, Operation] | None = None
+    """If given, an op that is equal to one of these is not inserted, and that one stands for it."""
     _written: dict[Any, Term] = field(default_factory=dict[Any, Term])
 
     def __post_init__(self) -> None:
         self._writer = IndexWriter(lambda op: self.insert(op).results[0])
 
     def insert(self, op: Operation) -> Operation:
+        if self.inserted is not None and _is_worth_sharing(op):
+            earlier = self.inserted.setdefault(OperationInfo(op), op)
+            if earlier is not op:
+                op.erase()
+                return earlier
         op.location = self.location
         return self.builder.insert(op)
 
@@ -113,6 +122,13 @@ class Site:
         return self.captured[size]
 
 
+def _is_worth_sharing(op: Operation) -> bool:
+    """Weights are not, since comparing them would take long."""
+    is_weight = isinstance(op, ConstantOp) and len(op.value) > _MOST_COMPARED_ELEMENTS
+    return not is_weight and not op.regions and is_side_effect_free(op)
+
+
+_MOST_COMPARED_ELEMENTS = 64
 _SITE: ContextVar[Site | None] = ContextVar("site")
 """`None` while a formula runs."""
 

@@ -1,6 +1,7 @@
 """Walking and rebuilding expressions."""
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import is_
 
 from .expr import Call, Const, Expr, FoldResult, Load, Var, as_extent, call, fold_results, load
 
@@ -48,12 +49,16 @@ class Rewriter:
         return self if same else Rewriter(values, self._visit), renewed
 
     def _rebuild(self, node: Expr) -> Expr:
-        if isinstance(node, Load):
-            return load(node.tensor, [self(index) for index in node.operands])
-        if isinstance(node, Call):
-            if node.primitive == "if" and isinstance(test := self(node.operands[0]), Const):
-                return self(node.operands[1 if test.value else 2])  # without the dead branch
-            return call(node.primitive, *[self(each) for each in node.operands], dtype=node.dtype)
+        is_if = isinstance(node, Call) and node.primitive == "if"
+        if is_if and isinstance(test := self(node.operands[0]), Const):
+            return self(node.operands[1 if test.value else 2])  # without the dead branch
+        if isinstance(node, Load | Call):
+            operands = list(map(self, node.operands))
+            if all(map(is_, operands, node.operands)):
+                return node
+            if isinstance(node, Load):
+                return load(node.tensor, operands)
+            return call(node.primitive, *operands, dtype=node.dtype)
         if isinstance(node, FoldResult):
             fold = node.fold
             inside, axes = self.entering(fold.axes, fold.accumulators)

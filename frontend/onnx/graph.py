@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -93,7 +93,6 @@ class Importer:
     def __init__(self, model: ModelProto, unrolls: bool = False) -> None:
         self.evaluator = PartialEvaluator()
         self.loops = LoopPolicy(unrolls)
-        self._made: dict[Hashable, Value] = {}
         self.problems = Problems()
         self._needed: list[SSAValue] = []
         self._model = model
@@ -231,7 +230,6 @@ class Importer:
                 run_graph,
                 self.evaluator,
                 self.loops,
-                self._made,
                 given,
                 defaults,
             )

@@ -74,7 +74,8 @@ def _import(
     arguments = [name for name in specs if name not in bound]
     main = _function(block, {name: specs[name] for name in arguments})
     values = dict(zip(arguments, map(Value, block.args, map(SizeAnalysis().spec, block.args))))
-    with building(block):
+    with building(block) as site:
+        site.inserted = {}  # The layers of a model repeat work, such as that on masks.
         for name, info in zip(names, inputs):
             is_bound = name in bound and name in specs
             scope.values[info.name] = (

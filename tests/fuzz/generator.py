@@ -17,6 +17,7 @@ from xdsl_relax.dialects.core.dtypes import DTYPES as TABLE
 from xdsl_relax.dialects.core.dtypes import computable, integer_range, is_float
 
 from . import image_recipes as image_recipes  # which adds to RECIPES
+from . import quantized_recipes as quantized_recipes
 from .composites import COMPOSITES, WRAPPERS
 from .program import Call, Program, Tensor, magnitude, mismatches
 from .recipes import EXACT, RECIPES
@@ -38,6 +39,7 @@ NETWORK_OPS = [
     *["nn.max_pool2d", "nn.avg_pool2d", "nn.adaptive_avg_pool2d", "nn.batch_norm", "nn.softmax"],
     *["nn.pad", "nn.layer_norm", "nn.conv2d_transpose", "image.resize2d", "sigmoid", "exp"],
     *["clip", "mean", "max", "sum", "argmax", "split", "strided_slice", "reshape", "where"],
+    *["quantized_matmul", "quantized_conv2d"],
 ]
 SIZE_OPS = [*COMPOSITES, "nonzero", "unique", "dynamic_strided_slice", "sort"]
 _ROUNDED_ONCE = [
@@ -188,12 +190,24 @@ def generate(seed, is_open=False, is_tiny=False, is_narrow=False):
             g.tensors += [t for t in (*call.operands, *call.results) if t not in g.tensors]
         if len(calls) == wanted:
             break
+    while not _can_be_traced(Program(calls, [])):
+        calls.pop()  # It needs a size that depends on the data.
     used = {each for call in calls for each in call.operands}
     made = [result for call in calls for result in call.results]
     program = Program(calls, [each for each in made if each not in used or g.chance(0.15)])
     if is_open:
         _open_up(g, program)
     return program, g
+
+
+def _can_be_traced(program):
+    try:
+        replace(program, outputs=program.calls[-1].results).trace()
+    except rx.Error as error:
+        if not is_refusal(error):
+            raise
+        return False
+    return True
 
 
 def _try_call(g, name):
@@ -261,11 +275,7 @@ def _open_up(g, program):
     def attempt(holder, field, value):
         before = getattr(holder, field)
         setattr(holder, field, value)
-        try:
-            program.trace()
-        except rx.Error as error:
-            if not is_refusal(error):
-                raise
+        if not _can_be_traced(program):
             setattr(holder, field, before)
 
     for each in program.inputs:

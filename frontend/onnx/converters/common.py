@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects import tensor
+
 from ....dialects import ops
 from ....dialects.core.dtypes import is_float, wide_dtype
 from ....dialects.core.errors import Error
 from ....dialects.core.sizes import Size, SizeLike, differs, equal, minimum, require
-from ....dialects.core.types import Array, normalize_axis
-from ....dialects.rules.builder import Value, as_value, emit
+from ....dialects.core.types import Array, TensorSpec, normalize_axis
+from ....dialects.rules.builder import Value, as_value, current_site, emit
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -26,6 +28,15 @@ def plus(x: Value, bias: Value | None) -> Value:
 def reshape(x: Value, shape: Sequence[SizeLike]) -> Value:
     """Unlike `ops.reshape`, it takes a 0 as a size."""
     return x if x.sizes == list(shape) else emit(ops.ReshapeOp, [x], shape=list(shape))
+
+
+def as_shaped(what: str, x: Value, shape: Sequence[SizeLike]) -> Value:
+    """`x`, with the shape that it is required to have. Its own may be more open."""
+    spec = TensorSpec(shape, x.dtype)
+    require(spec.is_equal(x.spec), f"{what} must be {spec}, but is {x.spec}")
+    if x.shape == spec.shape:
+        return x
+    return Value(current_site().insert(tensor.CastOp(x.ssa, spec.to_type())).results[0], spec)
 
 
 def as_scalar(x: Value) -> Value:

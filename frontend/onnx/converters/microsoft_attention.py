@@ -8,7 +8,19 @@ from ....dialects.core.errors import Error
 from ....dialects.core.sizes import SizeLike, equal, is_proven, maximum, require
 from ....dialects.core.types import same_size
 from ....dialects.rules.builder import Value, as_value
-from .common import along, as_scalar, cast, count_up, cut, join, pick, plus, positions, reshape
+from .common import (
+    along,
+    as_scalar,
+    as_shaped,
+    cast,
+    count_up,
+    cut,
+    join,
+    pick,
+    plus,
+    positions,
+    reshape,
+)
 from .microsoft_quantized import matmul_to_float
 from .node import Node, converts_microsoft, static_size
 
@@ -181,14 +193,18 @@ def multi_head_attention(
     return _attend(node, query, _swapped(keys), _swapped(values), mask, scores_bias), keys, values
 
 
-def _written(past: Value | None, new: Value, starts: Value, length: SizeLike) -> Value:
+def _written(past: Value | None, new: Value, at: Value, starts: Value, length: SizeLike) -> Value:
     """A cache of `length`: for each sequence, `past` up to its start, then `new`, then zeros."""
-    joined, at = _after(past, new), positions(length, 1, 2)
-    (batch, heads, total, features), count = joined.sizes, new.size(1)
-    rows = ops.where(at < starts, at, at - starts + (total - count))
-    rows = ops.broadcast_to(ops.expand_dims(rows, [1, 3]), [batch, heads, length, features])
-    is_used = ops.expand_dims(at < starts + count, [1, 3])
-    return ops.where(is_used, ops.gather_elements(joined, rows, 2), 0)
+    batch, count, heads, features = new.sizes
+    if past is None:
+        kept = ops.zeros([batch, heads, length, features], new.dtype)
+    else:
+        past = as_shaped("the cache", past, [batch, heads, past.size(2), features])
+        is_kept = ops.expand_dims(positions(past.size(2), 1, 2) < starts, [1, 3])
+        kept = ops.nn.pad(ops.where(is_kept, past, 0), [0] * 5 + [length - past.size(2), 0, 0])
+    rows = positions(batch, 0, 3), positions(heads, 2, 3), ops.expand_dims(at, [2])
+    targets = ops.stack([ops.broadcast_to(each, [batch, count, heads]) for each in rows], 3)
+    return ops.scatter_nd(kept, targets, new)
 
 
 def _capped_attention(
@@ -259,10 +275,8 @@ def group_query_attention(
         require(total <= most, f"a sequence of {total} is longer than its {most} positions")
         query, key = (_rotated(each, cosines, sines, turn, is_interleaved) for each in (query, key))
     length = maximum(total, room)
-    keys, values = (
-        _written(past_key, key, starts, length),
-        _written(past_value, value, starts, length),
-    )
+    keys = _written(past_key, key, at, starts, length)
+    values = _written(past_value, value, at, starts, length)
     key, value = (_swapped(cut(each, 2, 0, total)) for each in (keys, values))
     age = reshape(at, [batch, 1, new, 1]) - count_up(total)
     is_seen = (age >= 0) & (count_up(total) < reshape(ends, [batch, 1, 1, 1]))

@@ -1,7 +1,6 @@
 """The ops that ONNX Runtime's quantizers write."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -66,7 +65,7 @@ def matmul_n_bits(
     steps = as_value(_unpack(data.reshape(columns, -1), bits).T.reshape(blocks, block, columns))
     weight = reshape(rescale(steps, per_block(scales), zero), [blocks * block, columns])
     if node["accuracy_level"] == _INT8_ACCURACY and x.dtype == "float32" and depth % block == 0:
-        x = node.once(("in 8 bits", x.ssa, block), partial(_in_8_bits, x, blocks, block))
+        x = _in_8_bits(x, blocks, block)
     return plus(x @ (cut(weight, 0, 0, depth) if depth % block else weight), bias)
 
 

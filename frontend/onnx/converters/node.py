@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -13,7 +13,7 @@ from ....dialects.core.errors import Error
 from ....dialects.core.limits import MAX_RANK
 from ....dialects.core.sizes import SizeLike
 from ....dialects.core.types import Array, kind, normalize_axis
-from ....dialects.rules.builder import Value, current_site
+from ....dialects.rules.builder import Value
 from ....dialects.rules.registry import when_scope_ends
 from ..model import read_attribute
 from ..partial import PartialEvaluator
@@ -102,8 +102,6 @@ class Node:
     """Converts the subgraph in the attribute of this name, on the given inputs."""
     evaluator: PartialEvaluator
     loops: LoopPolicy
-    made: dict[Hashable, Value]
-    """What converters have built, and later nodes may use again."""
     _given: Mapping[str, AttributeProto]
     _defaults: Mapping[str, AttributeProto]
     _read: set[str] = field(default_factory=set[str])
@@ -130,12 +128,6 @@ class Node:
         if not isinstance(value := self[name], int) or value < 1:
             raise Error(f"`{name}` must be a positive integer, but is {value!r:.80}")
         return value
-
-    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
-        """What an earlier node has built under this key, if it is in scope, or else a new value."""
-        if key not in self.made or not current_site().sees(self.made[key].ssa):
-            self.made[key] = build()
-        return self.made[key]
 
     def ignore(self, *names: str) -> None:
         """States that attributes cannot change the result."""

@@ -12,7 +12,7 @@ from ....dialects.core.types import Array
 from ....dialects.te.expr import Compute, Load, Tensor, Update, load, loads
 from ....dialects.te.tensor import axes_over, compute, schedule
 from ...stages.effects import Assign, Effect
-from .memory import BufferView, place_in_target
+from .memory import Buffer, BufferView, place_in_target
 from .nest import LoopNest, shape_of
 from .pieces import cut
 
@@ -56,9 +56,11 @@ class _Order:
         if not isinstance(stage, Update) or stage.initial is not variable:
             return False
         others = [each for each in self.readers[variable] if self.effect_of[each] is effect]
-        return others == [tensor] and all(
-            e.tensor is not variable for e in loads(stage.expressions)
-        )
+        return others == [tensor] and not _reads_initial(stage)
+
+
+def _reads_initial(stage: Update) -> bool:
+    return any(each.tensor is stage.initial for each in loads(stage.expressions))
 
 
 def with_copies(effects: Sequence[Effect]) -> list[Effect]:
@@ -99,6 +101,8 @@ def assign_buffers(
         elif tensor not in views and is_exposed:
             views[tensor] = new(tensor, is_temporary=True)
 
+    overwritten: set[Buffer] = set()
+
     def is_elided(nest: LoopNest) -> bool:
         source = nest.value.tensor if isinstance(nest.value, Load) else None
         effect = order.effect_of[target := nest.target.tensor]
@@ -107,8 +111,8 @@ def assign_buffers(
         if views[target].buffer.is_swapped and not order.is_only_for(source, effect):
             return False
         # A reader may touch the start of an empty tensor, which must then lie inside its buffer.
-        is_unsafe = len(order.readers[source]) > 1 and symbols_of(shape_of(source))
-        return not is_unsafe and place_in_target(nest, views)
+        is_unsafe = views[target].buffer in overwritten or symbols_of(shape_of(source))
+        return not (is_unsafe and len(order.readers[source]) > 1) and place_in_target(nest, views)
 
     def groups_of(tensor: Tensor) -> Iterator[Group]:
         """Last first."""
@@ -121,8 +125,12 @@ def assign_buffers(
             views[stage.current], axes = views[tensor], axes_over(tensor.shape)
             writes = LoopNest(stage.axes, load(tensor, stage.indices), stage.value, is_serial=True)
             yield Group(tensor, cut(writes))
-            if tensor not in in_place:
-                yield Group(tensor, cut(LoopNest(axes, load(tensor, axes), stage.initial[axes])))
+            overwritten.add(views[tensor].buffer)
+            copies = cut(LoopNest(axes, load(tensor, axes), stage.initial[axes]))
+            if _reads_initial(stage):
+                yield Group(tensor, copies)
+            elif tensor not in in_place:
+                yield Group(tensor, [each for each in copies if not is_elided(each)])
 
     # Consumers go first, so that a producer can write straight into a concat's or a pad's buffer.
     groups: list[Group | Effect] = []

@@ -68,10 +68,9 @@ def _in_16_bits(array: Array, dtypes: Sequence[str]) -> Array | None:
     for dtype in dtypes:
         with np.errstate(all="ignore"):
             sample = array.flat[:: array.size // _SAMPLE]
-            if np.array_equal(sample.astype(dtype).astype(np.float32), sample):
-                narrow = array.astype(dtype)
-                if np.array_equal(narrow.astype(np.float32), array):
-                    return narrow
+            is_likely = np.array_equal(sample.astype(dtype), sample)
+            if is_likely and np.array_equal(narrow := array.astype(dtype), array):
+                return narrow
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ....dialects.te.expr import Tensor
+from ....dialects.te.expr import Compute, Tensor
 from ....dialects.te.rewrite import Rewriter, Visit
 from ....dialects.te.tensor import rebuild, redirect, schedule
 
@@ -20,7 +20,9 @@ def rewrite_each(
     replaced: dict[Tensor, Tensor] = {}
     rewriter = Rewriter(visit=lambda node: visit(redirect(node, replaced)))
     for tensor in (each for each in schedule(outputs) if each.stage):
-        replaced[tensor] = rewrite(rebuild(tensor, rewriter, replaced))
+        stage = tensor.stage
+        is_same = isinstance(stage, Compute) and rewriter(stage.body) is stage.body
+        replaced[tensor] = rewrite(tensor if is_same else rebuild(tensor, rewriter, replaced))
         if tensor in keep:
             keep.add(replaced[tensor])
     return [replaced.get(output, output) for output in outputs]

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ....dialects.core.affine import Quotient, Symbol
 from ....dialects.te.expr import INDEX, Call, Expr, Fold, FoldResult, Load, Var, loads, walk
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu
 from ..planning.dots import has_dot
+from ..planning.memory import Pointer
 from ..planning.nest import (
     LoopNest,
     Table,
@@ -46,7 +48,7 @@ class _Contraction:
 
 def choose_schedule(nest: LoopNest, cpu: Cpu) -> Schedule:
     if nest.is_serial or not nest.axes:
-        return Schedule(nest.axes, block={axis: most([axis]) for axis in nest.axes})
+        return _serial(nest, cpu)
     axis = nest.axes[-1]
     lanes = cpu.lanes(each.dtype for each in nest.accesses())
     if table_axes(nest.value):
@@ -64,6 +66,20 @@ def choose_schedule(nest: LoopNest, cpu: Cpu) -> Schedule:
     if not folds and (schedule := transposition(nest, lanes, cpu)):
         return schedule
     return _plain(nest, folds, lanes, cpu)
+
+
+def _serial(nest: LoopNest, cpu: Cpu) -> Schedule:
+    """One task. Its last loop is in vectors if each trip reads no result but the one it writes."""
+    block, target = {axis: most([axis]) for axis in nest.axes}, nest.target
+    pointers = ((cast(Pointer, each.tensor), address(each)) for each in nest.accesses())
+    buffer = cast(Pointer, target.tensor).buffer
+    places = {at + pointer.offset for pointer, at in pointers if pointer.buffer is buffer}
+    if len(places) > 1 or nest.folds() or not nest.axes or stride(target, nest.axes[-1]) != 1:
+        return Schedule(nest.axes, block=block)
+    axis = nest.axes[-1]
+    lanes = lanes_for(size(axis), cpu.lanes(each.dtype for each in nest.accesses()))
+    block[axis] = parts(block[axis], lanes) * lanes
+    return Schedule(nest.axes, axis, lanes, {axis: lanes}, block)
 
 
 def _transform(nest: LoopNest, lanes: int) -> Schedule:
