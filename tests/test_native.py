@@ -15,6 +15,7 @@ from itertools import pairwise, product
 
 import llvmlite.binding as llvm
 import numpy as np
+import onnx.parser
 import pytest
 from support import assert_same, main_of, sweep
 
@@ -323,6 +324,29 @@ def test_a_dropped_result_serves_again_and_is_freed_with_the_function():
         assert round(tracemalloc.get_traced_memory()[0] / kept.nbytes) == 1
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", ["module", "bytes"])
+def test_a_function_holds_its_weights_only_once(form):
+    def source():
+        weights = onnx.numpy_helper.from_array(normal(2048, 2100), "w")
+        model = onnx.parser.parse_model(
+            '<ir_version: 9, opset_import: ["" : 18]>'
+            "g (float[8, 2048] x) => (float[8, 2100] y) { y = MatMul(x, w) }"
+        )
+        model.graph.initializer.append(weights)
+        return rx.from_onnx(model) if form == "module" else model.SerializeToString()
+
+    rx.compile(source())  # so that no import is traced
+    tracemalloc.start()
+    try:
+        function = rx.compile(source())
+        gc.collect()
+        assert round(tracemalloc.get_traced_memory()[0] / (2048 * 2100 * 4)) == 1
+    finally:
+        tracemalloc.stop()
+    x = normal(8, 2048)
+    np.testing.assert_allclose(function(x), x @ normal(2048, 2100), atol=1e-3)
 
 
 def test_a_helper_thread_that_wakes_late_keeps_nothing_alive():
