@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from support import to_text
 
 import xdsl_relax as rx
 from xdsl_relax.lowering.native.planning.cpu import _FAMILIES, find_cpu
-from xdsl_relax.runtime.export.files import export
-from xdsl_relax.runtime.shipping.sources import open_source
+from xdsl_relax.tools import relax_export
 
 FAMILIES = [name for name in _FAMILIES if not find_cpu(name).is_x86]
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -18,13 +18,13 @@ COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 @contextmanager
 def emulated(module, cpu, folder, winograd=True):
     """Gives a function from a list of arrays to a list of arrays."""
-    for suffix, parts in export(open_source(module), "model", {}, cpu, winograd).items():
-        with open(folder / f"model{suffix}", "wb") as stream:
-            stream.writelines(parts)
+    (path := folder / "model.mlir").write_text(to_text(module))
+    options = ["-o", str(folder / "model"), "--cpu", cpu, *["--no-winograd"] * (not winograd)]
+    assert relax_export.main([str(path), *options]) == 0
     sources = [Path(__file__).with_name("serve.c"), "model.o"]
     subprocess.check_call([COMPILER, "-static", "-I.", *sources, "-lm", "-lpthread"], cwd=folder)
-    signature = open_source(module).signature()
-    dtypes = [np.dtype(each.dtype) for each in signature.outputs]
+    signature = module.body.block.first_op.function_type
+    dtypes = [np.dtype(rx.TensorSpec.from_type(each).dtype) for each in signature.outputs]
     # The Cortex-A53 has no extensions, so it stops at any instruction that plain NEON lacks.
     core = "max" if find_cpu(cpu).features else "cortex-a53"
     counts = [len(signature.inputs), *(each.itemsize for each in dtypes)]
