@@ -21,7 +21,7 @@ from ..scheduling.schedule import Schedule, Stores, even_share, grown_tasks, par
 from .code import I64, POINTER, VOID, Code, Type, Value, ir
 from .driver import KERNEL_ARGUMENTS
 from .emitter import Emitter
-from .prefetch import Fetcher, fetch_next_panel, next_block_fetchers
+from .prefetch import Fetcher, fetch_epilogue, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
 from .sizes import Integer, Sizes, value_of
 from .tile import Point, Span, TileScope, masked_span
@@ -215,6 +215,7 @@ class _KernelWriter:
             loop(position, stop, lanes, lambda at: masked_span(code, at, stop.value, lanes))
 
     def _tile(self, scope: TileScope) -> None:
+        fetch_epilogue(self.emitter, self.nest, scope)
         rows = [
             a for a, span in scope.spans.items() if span.length > 1 and a is not scope.lane_axis
         ]

@@ -16,6 +16,8 @@ from .emitter import Emitter
 from .sizes import value_of
 from .tile import Span, TileScope
 
+_SHORTEST_FOLD = 16
+
 
 def fetch_next_panel(
     emitter: Emitter,
@@ -54,6 +56,20 @@ def fetch_next_panel(
             code.builder.store(code.offset(position, advance), cursor)
 
     emitter.on_step = on_step
+
+
+def fetch_epilogue(emitter: Emitter, nest: LoopNest, scope: TileScope) -> None:
+    """Prefetches what a tile loads and stores after its folds, to arrive while those run."""
+    reduced = [axis for fold in nest.folds() for axis in fold.axes]
+    if scope.lane_axis is None or count(reduced) < _SHORTEST_FOLD:
+        return
+    for access in (each for each in nest.accesses() if each.free == nest.target.free):
+        step = max(CACHE_LINE // itemsize(access.dtype), scope.lanes)
+        for point in scope.points(access.free, {}):
+            place = emitter.memory.locate(scope, access, point)
+            is_run = place and place.is_run(scope.lane_axis, scope.lanes)
+            if place and is_run and point.get(scope.lane_axis, 0) % step == 0:
+                emitter.code.prefetch(emitter.memory.pointer(access, place))
 
 
 class Fetcher:
