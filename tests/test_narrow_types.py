@@ -210,3 +210,10 @@ def test_relax_run_reads_and_saves_wide_arrays(tmp_path, capsys):
     np.save(given, np.float32([1.001, 2]))
     assert relax_run.main([program, given]) == 1
     assert "cannot hold all of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_take_gives_a_narrow_nan(backend):
+    x = np.array([1, 2], "bfloat16")
+    taken = run(lambda x: ops.take(x, [1, 2], mode="nan"), x, backend=backend)
+    assert_same(taken, np.array([2, np.nan], "bfloat16"))

@@ -295,3 +295,10 @@ def test_random_numbers_differ_from_run_to_run_and_repeat_with_the_seed():
     assert all(np.array_equal(each, series[0]) for each in series)
     assert len(set(series[0])) == 1000
     assert np.histogram(series[0], 4, (0, 1))[0].min() > 200
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_empty_tensor_still_exchanges_its_open_sizes(backend):
+    spec = rx.TensorSpec([0, "a", "b"])
+    module = apply(rx.trace(lambda x: ops.permute_dims(x, [0, 2, 1]), spec), "canonicalize")
+    assert rx.compile(module, backend)(np.zeros((0, 2, 3), "float32")).shape == (0, 3, 2)

@@ -196,12 +196,14 @@ def test_later_stages_read_the_clamped_one():
     assert apply_formula(formula, *arrays, backend="native").tolist() == [7, 6]
 
 
-def test_loops_clamp_to_an_open_size():
+def test_loops_check_an_index_against_an_open_size():
     add = rx.define_op("my.op")(along(lambda i, x, y: x[i] + y[i]))
     module = apply(rx.trace(add, *[rx.TensorSpec((None,))] * 2), "relax-to-loops")
     program, x = rx.compile(module, backend="interpreter"), np.float32([1, 2, 3])
-    assert program(x, x[:2]).tolist() == [2, 4, 5]
-    assert program(x, x[:0]).tolist() == [1, 2, 3]
+    assert program(x[:2], x).tolist() == [2, 4]
+    for size in (2, 0):
+        with pytest.raises(rx.Error, match=f"my.op: .* outside axis 0 .* is 3 and .* is {size}"):
+            program(x, x[:size])
 
 
 def matmul(x):

@@ -79,6 +79,8 @@ class Placement:
             return False
         if self._values == other._values:
             return True
+        if self.open_axes != other.open_axes:  # which matters even if there is no element
+            return False
         gaps = [ours - theirs for ours, theirs in zip(self._values, other._values)]
         return all(self._stays(gap, 0, 0) for gap in gaps)
 

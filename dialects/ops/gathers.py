@@ -135,7 +135,7 @@ class TakeOp(SingleResultOp):
                 index = te.cast(te.cast(given, wide) % te.cast(size, wide), "int64")
             value = _read(x, [*i[:axis], index, *i[end:]], [axis])
             if attrs.mode == "nan":
-                return te.select((index >= 0) & (index < size), value, math.nan)
+                return te.select((index >= 0) & (index < size), value, te.const(math.nan, x.dtype))
             return value
 
         return te.compute(splice(x.shape, axis, *indices.shape), element)

@@ -300,7 +300,9 @@ class Importer:
     def _record(self, scope: NameScope, proto: NodeProto, error: Exception) -> None:
         if isinstance(error, Skipped):
             return
-        problem = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        problem, inner = f"{type(error).__name__}: {error}", []
+        if isinstance(error, Error):  # Its location is a node in a branch or a loop.
+            problem, inner = error.message, [error.location] if error.location else []
         if isinstance(error, NotKnown):
             arguments, depends_on_stand_in = _sources(error.value.ssa)
             if depends_on_stand_in:
@@ -314,7 +316,7 @@ class Importer:
                 problem += " (give `shapes`, if it follows from them)"
         *outer, last = (*scope.callers, _label(proto))
         node = *outer, last, *proto.output
-        self.problems.add_node(_op(proto), node, " > ".join([*outer[:2], last]), problem)
+        self.problems.add_node(_op(proto), node, " > ".join([*outer[:2], last, *inner]), problem)
 
     def _stand_in(self, scope: NameScope, name: str) -> Any:
         """A value of the type that ONNX infers, so that later nodes can still be checked."""

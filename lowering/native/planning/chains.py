@@ -15,7 +15,7 @@ from ...stages.effects import Effect
 from .buffers import Group
 from .cpu import Cpu
 from .memory import Buffer, BufferView
-from .nest import LoopNest, count, extents, itemsize, shape_of
+from .nest import LoopNest, count, extents, itemsize, shape_of, table_axes
 
 _MOST_MEMBERS = 6
 _MOST_REREAD_WEIGHTS = 128 << 10
@@ -88,6 +88,8 @@ def _sole_nest(step: Group | Effect, views: Mapping[Tensor, BufferView]) -> Loop
     if not isinstance(step, Group) or len(step.nests) != 1 or (nest := step.nests[0]).is_serial:
         return None
     if extents(nest.axes) != shape_of(step.tensor) or not _is_at(nest.target, nest.axes):
+        return None
+    if table_axes(nest.value):  # Its tile spans several rows.
         return None
     for access in nest.accesses()[1:]:
         is_weight = views[access.tensor].buffer.array is not None

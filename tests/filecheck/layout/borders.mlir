@@ -15,13 +15,11 @@ func.func @foreign(%x: !image, %w: !kernel) -> !image {
   return %b : !image
 }
 
-// So does an op with regions. The block inside it has a plan of its own.
+// A loop is no border: it carries its tensor in the new layout.
 // CHECK-LABEL: @loop(
-// CHECK:         scf.for {{.*}} -> (tensor<1x2x3x4xf32>)
-// CHECK-NEXT:      %[[IN:\w+]] = relax.permute_dims(%carried,
-// CHECK-NEXT:      %b = relax.nn.conv2d(%[[IN]], {{.*}}"NHWC"
-// CHECK-NEXT:      %[[OUT:\w+]] = relax.permute_dims(%b,
-// CHECK-NEXT:      scf.yield %[[OUT]]
+// CHECK:         scf.for {{.*}} -> (tensor<1x3x4x2xf32>)
+// CHECK-NEXT:      %b = relax.nn.conv2d(%carried, {{.*}}"NHWC"
+// CHECK-NEXT:      scf.yield %b
 func.func @loop(%x: !image, %w: !kernel, %n: index) -> !image {
   %r = scf.for %i = %n to %n step %n iter_args(%carried = %x) -> (!image) {
     %b = relax.nn.conv2d(%carried, %w) : (!image, !kernel) -> !image
@@ -30,7 +28,7 @@ func.func @loop(%x: !image, %w: !kernel, %n: index) -> !image {
   return %r : !image
 }
 
-// WARN: warning: relax.nn.conv2d cannot run in NHWC: not all its operands and results are ranked tensors without an encoding
+// WARN-DAG: warning: relax.nn.conv2d cannot run in NHWC: not all its operands and results are ranked tensors without an encoding
 // CHECK-LABEL: @encoded(
 // CHECK-NEXT:    relax.nn.conv2d(%x, %w) : (tensor<1x2x3x4xf32, "sram">
 func.func @encoded(%x: tensor<1x2x3x4xf32, "sram">, %w: !kernel) -> !image {
@@ -38,7 +36,7 @@ func.func @encoded(%x: tensor<1x2x3x4xf32, "sram">, %w: !kernel) -> !image {
   return %a : !image
 }
 
-// WARN: warning: @called keeps its signature: it is called
+// WARN-DAG: warning: @called keeps its signature: it is called
 // CHECK-LABEL: @called(%x: tensor<1x2x3x4xbf16>) -> tensor<1x2x3x4xbf16>
 // CHECK:         relax.constant {{.*}} : tensor<2x1x1x2xbf16>
 // CHECK:         relax.nn.conv2d({{.*}}"NHWC"

@@ -1,13 +1,15 @@
 // RUN: xdsl-opt %s --split-input-file -t 'relax-plan{cpu=avx2}' -o %t
 // RUN: filecheck %s --match-full-lines < %t
 
-// A large image takes 4x4 output tiles: 36 products for each, between two transforms.
+// A large image takes 4x4 output tiles: 36 products for each, between two transforms. The last
+// falls back on the direct sum for a tile that is not finite.
 // CHECK:      kernel 0: relax.nn.conv2d (Winograd in)
 // CHECK:        reductions: 6, 6
 // CHECK:      kernel 1: relax.nn.conv2d (Winograd)
+// CHECK:        loops: i0:36,i1:49,i2:64
 // CHECK:        reductions: 64
 // CHECK:      kernel 2: relax.nn.conv2d (Winograd out)
-// CHECK:        reductions: 6, 6
+// CHECK:        reductions: 6, 6, 3x192
 // CHECK:      buffers:
 // CHECK:        constant0: 147456 x float32, 589824 bytes
 func.func @main(%x: tensor<1x30x30x64xf32>) -> tensor<1x28x28x64xf32> {
@@ -24,7 +26,7 @@ func.func @main(%x: tensor<1x30x30x64xf32>) -> tensor<1x28x28x64xf32> {
 // CHECK:      kernel 1: relax.nn.conv2d (Winograd)
 // CHECK:        reductions: 256
 // CHECK:      kernel 2: relax.nn.conv2d (Winograd out)
-// CHECK:        reductions: 4, 4
+// CHECK:        reductions: 4, 4, 3x768
 // CHECK:      buffers:
 // CHECK:        constant0: 1048576 x float32, 4194304 bytes
 func.func @main(%x: tensor<1x8x8x256xf32>) -> tensor<1x6x6x256xf32> {
