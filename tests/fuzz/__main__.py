@@ -1,5 +1,6 @@
 import argparse
 import faulthandler
+import gc
 import sys
 import traceback
 import warnings
@@ -48,6 +49,8 @@ def main():
     parser.add_argument("--narrow", action="store_true", help="all with narrow dtypes")
     options = parser.parse_args()
     faulthandler.enable()
+    gc.freeze()
+    gc.set_threshold(50_000)
     warnings.simplefilter("error")
     failed, programs = (
         0,
