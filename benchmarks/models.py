@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from chart import draw
 from exports import path_of
-from runtimes import Inputs, Runner, check_accuracy, ours, peers, ratio
+from runtimes import Inputs, Runner, check_accuracy, first_result, ours, peers, ratio
 from timing import geometric_mean, time_in_turns
 
 TOKENS = 128
@@ -65,7 +65,8 @@ def measure(name: str, threads: int, rounds: int) -> dict[str, float]:
     fixed = inputs if name in STATIC else None
     run, compile_seconds = ours(source, threads, fixed)
     runs: dict[str, Runner] = {"xdsl-relax": run, **dict(peers(source, threads, fixed))}
-    error = check_accuracy(name, runs, inputs, ORIGINALS.get(name))
+    exact = first_result(ORIGINALS[name], inputs) if name in ORIGINALS else None
+    error = check_accuracy(name, runs, inputs, exact)
     calls = {runtime: partial(run, inputs) for runtime, run in runs.items()}
     times = time_in_turns(calls, rounds, 0.1 * (threads > 1), warm_up=2, calls=4)
     columns = " | ".join(f"{seconds * 1e3:.2f}" for seconds in times.values())

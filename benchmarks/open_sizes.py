@@ -4,7 +4,7 @@ python benchmarks/open_sizes.py [sentences] [smollm2] [smollm2_int4] [speech] [-
 """
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, pairwise
 
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import psutil
 from exports import path_of
-from runtimes import Inputs, Runner, difference, ours, peers, ratio
+from runtimes import Inputs, Runner, check_accuracy, difference, first_result, ours, peers, ratio
 from timing import time_in_turns
 
 PROMPT, GENERATED = 64, 48
@@ -74,13 +74,13 @@ def sentences(threads: int) -> None:
     print(f"| minilm at 1 x 128, over its code for that shape | | | | {ratio(times):.2f} | |")
 
 
-def generation(name: str, threads: int) -> None:
-    runs = runners(name, threads)
+def decoder_steps(name: str, run: Runner) -> Iterator[Inputs]:
+    """The inputs for a prompt, and then for each further token."""
     declared = onnx.load(path_of(name), load_external_data=False).graph.input
     cached = [each.name for each in declared if each.name.startswith("past")]
     heads = declared[-1].type.tensor_type.shape.dim[1].dim_value
     past = [np.zeros((1, heads, 0, 64), "float32")] * len(cached)
-    tokens, steps = np.random.default_rng(0).integers(100, 20000, (1, PROMPT + GENERATED)), []
+    tokens = np.random.default_rng(0).integers(100, 20000, (1, PROMPT + GENERATED))
     for start, stop in pairwise([0, *range(PROMPT, PROMPT + GENERATED + 1)]):
         given = {
             "input_ids": tokens[:, start:stop],
@@ -88,8 +88,18 @@ def generation(name: str, threads: int) -> None:
             "position_ids": np.arange(start, stop)[None],
             **dict(zip(cached, past)),
         }
-        steps.append({each.name: given[each.name] for each in declared})
-        past = runs["ONNX Runtime"](steps[-1])[1:]
+        yield (inputs := {each.name: given[each.name] for each in declared})
+        past = run(inputs)[1:]
+
+
+def generation(name: str, threads: int) -> None:
+    runs, exact = runners(name, threads), None
+    steps = list(decoder_steps(name, runs["ONNX Runtime"]))
+    if name != "smollm2":
+        exact = first_result("smollm2", next(decoder_steps("smollm2", runs["ONNX Runtime"])))
+    print(
+        f"| {name}, the prompt's logits | | | | | {check_accuracy(name, runs, steps[0], exact)} |"
+    )
     compare(f"{name}, a prompt of {PROMPT}", runs, [steps[:1]] * 8, warm_up=True)
     batches = [steps[n : n + 8] for n in range(1, len(steps), 8)]
     compare(f"{name}, each of the next {GENERATED}", runs, batches)

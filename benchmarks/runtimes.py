@@ -56,16 +56,20 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
+def first_result(name: str, inputs: Inputs) -> np.ndarray:
+    """That of one of the exported models, in ONNX Runtime."""
+    return onnxruntime.InferenceSession(path_of(name)).run(None, inputs)[0]
+
+
 def check_accuracy(
-    name: str, runs: Mapping[str, Runner], inputs: Inputs, original: str | None = None
+    name: str, runs: Mapping[str, Runner], inputs: Inputs, exact: np.ndarray | None = None
 ) -> str:
-    """Our error. With the model's float32 `original`, that from it, and then ONNX Runtime's."""
+    """Our error. Given the `exact` result of a float32 original, ONNX Runtime's error too."""
     actual, expected = (runs[each](inputs)[0] for each in ("xdsl-relax", "ONNX Runtime"))
-    if original is None:
+    if exact is None:
         error, most = difference(actual, expected), 1e-4
         text = f"{error:.0e}"
     else:
-        exact = onnxruntime.InferenceSession(path_of(original)).run(None, inputs)[0]
         error, theirs = difference(actual, exact), difference(expected, exact)
         most, text = 1.25 * theirs, f"{error:.2g} ({theirs:.2g})"
     if not error <= most:
