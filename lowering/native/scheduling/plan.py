@@ -15,6 +15,7 @@ from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, FoldResult, Tensor, walk
 from ...stages.effects import Effect, Jump, Label
 from ..planning.arena import Arena
+from ..planning.dots import DOTS
 from ..planning.memory import Buffer, Pointer
 from ..planning.nest import LoopNest, extents, itemsize
 from .schedule import Schedule
@@ -119,9 +120,14 @@ def operations(nest: LoopNest, only_floats: bool = True) -> Amount:
     carried = {a: each.free.union(each.fold.axes) for each in folds for a in each.fold.accumulators}
     amount: Amount = []
     for node in walk([nest.value]):
-        if isinstance(node, Call) and (is_float(node.dtype) or not only_floats):
+        if not isinstance(node, Call):
+            continue
+        dot = DOTS.get(node.primitive)
+        if dot or is_float(node.dtype) or not only_floats:
             free = node.free.union(*(carried.get(each, ()) for each in node.free))
-            amount.append(extents(axis for axis in axes if axis in free))
+            # A dot multiplies and adds each part of a word.
+            each_time = [2 * 4 // itemsize(dot.operands[0])] if dot and only_floats else []
+            amount.append((*extents(axis for axis in axes if axis in free), *each_time))
     return amount
 
 
