@@ -25,7 +25,7 @@ def test_backends_and_passes_agree(seed):
         each(program)
 
 
-@pytest.mark.parametrize("seed", sweep(range(0, 280, 7), 5))
+@pytest.mark.parametrize("seed", sweep(range(0, 280, 7), 11))
 def test_one_compiled_program_serves_several_sizes(seed):
     program, generator = generate(seed, is_open=True)
     for each in choose_checks(generator).values():

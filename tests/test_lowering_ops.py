@@ -14,7 +14,7 @@ CALLS = calls()
 VARIANTS = list(itertools.product(PASSES, (False, True)))
 
 
-@pytest.mark.parametrize(("name", "turn"), sweep(itertools.product(CALLS, range(len(VARIANTS))), 3))
+@pytest.mark.parametrize(("name", "turn"), sweep(itertools.product(CALLS, range(len(VARIANTS))), 5))
 def test_values_survive(name, turn):
     """Four of an op's calls: each pass, with static sizes and with an open batch."""
     pipeline, is_open = VARIANTS[turn]

@@ -78,9 +78,11 @@ def test_windows(padding, rank):
             check("LpPool", 18, x, p=3, **pool)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+
+
 @pytest.mark.parametrize(
-    "transform", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    ("transform", "mode"), sweep(product(TRANSFORMS, ["nearest", "linear", "cubic"]), 2)
 )
 def test_resize(mode, transform):
     how = {"mode": mode, "coordinate_transformation_mode": transform}

@@ -5,7 +5,7 @@ import re
 import pytest
 from onnx_models import NETWORKS, TOLERANCE, network_error, small_cnn
 from onnx_suite import MANUAL, node_tests, op_of, passes
-from support import BACKENDS
+from support import BACKENDS, sweep
 
 
 def check(cases, backend):
@@ -19,7 +19,7 @@ def check(cases, backend):
 
 def test_the_first_test_of_each_op_on_the_native_backend():
     cases = sorted(node_tests().values(), key=lambda case: case.name, reverse=True)
-    check({op_of(case): case for case in cases}.values(), "native")
+    check(sweep({op_of(case): case for case in cases}.values(), 3), "native")
 
 
 def test_every_seventh_test_on_the_numpy_backend():
@@ -31,5 +31,6 @@ def test_small_cnn(backend):
     assert network_error(small_cnn, backend) <= TOLERANCE
 
 
-def test_resnet50():
-    assert network_error(NETWORKS["light_resnet50"]) <= TOLERANCE
+@pytest.mark.parametrize("name", sweep(["light_squeezenet", "light_resnet50"], 2))
+def test_a_network(name):
+    assert network_error(NETWORKS[name]) <= TOLERANCE

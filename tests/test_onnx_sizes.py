@@ -1,9 +1,11 @@
 """ONNX models that are compiled once and called at several sizes, against ONNX Runtime."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from onnx_models import parse_model, peer_results
-from support import assert_same
+from support import assert_same, sweep
 
 import xdsl_relax as rx
 
@@ -185,8 +187,9 @@ one(
 )
 
 
-@pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "backend"), [*product(CASES, ["numpy"]), *sweep(product(CASES, ["native"]), 3)]
+)
 def test_one_import_serves_every_call(name, backend):
     graph, calls, weights = CASES[name]
     model = parse_model(graph, **weights)

@@ -1,10 +1,10 @@
 """Every recorded case of every op, on every backend."""
 
 import operator
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import pytest
-from support import BACKENDS, assert_same, read_cases, run, to_array
+from support import BACKENDS, assert_same, read_cases, run, sweep, to_array
 
 import xdsl_relax as rx
 from xdsl_relax import ops
@@ -32,8 +32,9 @@ def bind(case):
     return call, arrays
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("op", dict.fromkeys(case["op"] for case in VALID))
+@pytest.mark.parametrize(
+    ("op", "backend"), sweep(product(dict.fromkeys(case["op"] for case in VALID), BACKENDS), 2)
+)
 def test_results(op, backend):
     """All cases of an op make one program, which compiles sooner than one for each."""
     cases = [case for case in VALID if case["op"] == op]

@@ -231,10 +231,10 @@ def test_an_impossible_size_is_refused_and_the_function_stays_usable(backend):
 
 def test_the_temporaries_together_stay_within_the_limit(monkeypatch):
     monkeypatch.setattr(machine, "memory_bytes", lambda: 10**6)
-    function = rx.compile(rx.trace(lambda x: ops.sum(ops.cumsum(ops.cumsum(x))), VECTOR))
+    function = rx.compile(rx.trace(lambda x: ops.cumsum(x) @ ops.cumsum(x + x), VECTOR))
     with pytest.raises(rx.Error, match="for these sizes the program needs"):
         function(normal(200_000))
-    assert function(np.ones(3, "float32")) == 10
+    assert function(np.ones(3, "float32")) == 28
 
 
 def test_the_arena_does_not_grow_for_smaller_sizes():

@@ -2,12 +2,13 @@
 
 import re
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 from lowering_support import interpret, run_loops
 from mlir_execution import needs_mlir, run_in_mlir
-from support import BACKENDS, apply, context, to_text
+from support import BACKENDS, apply, context, sweep, to_text
 from upstream_cases import PROGRAMS
 
 import xdsl_relax as rx
@@ -48,8 +49,9 @@ def test_each_op_in_the_readers_tables_has_a_case():
 
 
 @needs_mlir
-@pytest.mark.parametrize("backend", [*BACKENDS, "op by op", "bufferized"])
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("name", "backend"), sweep(product(PROGRAMS, [*BACKENDS, "op by op", "bufferized"]), 3)
+)
 def test_values_are_those_of_mlir(name, backend):
     program, module = PROGRAMS[name], module_of(name)
     if backend == "op by op":

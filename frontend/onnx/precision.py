@@ -9,7 +9,6 @@ from functools import cache
 
 from onnx import NodeProto
 from onnx.defs import OpSchema
-from xdsl.ir import SSAValue
 
 from ...dialects.core.types import kind
 from ...dialects.rules.builder import Value
@@ -22,7 +21,8 @@ _SEES_TYPES = {"CastLike", "DequantizeLinear", "QuantizeLinear"}
 
 class Precision:
     def __init__(self) -> None:
-        self._unrounded: dict[SSAValue, Value] = {}
+        self._unrounded: dict[Value, Value] = {}
+        """Not by SSA value, since a `Cast` node, which must round, may share our cast's op."""
 
     def widened(self, inputs: Sequence[Item]) -> list[Item]:
         return [
@@ -31,7 +31,7 @@ class Precision:
         ]
 
     def unrounded(self, value: Value) -> Value:
-        known = self._unrounded.get(value.ssa)
+        known = self._unrounded.get(value)
         return cast(value, "float32") if known is None else known
 
     def rounded(self, outputs: Sequence[Item], dtypes: Mapping[int, str]) -> list[Item]:
@@ -40,7 +40,7 @@ class Precision:
             if position in dtypes and isinstance(each, Value) and each.dtype == "float32":
                 results[position] = half = cast(each, dtypes[position])
                 if half.dtype == "float16":  # bfloat16 has float32's range.
-                    self._unrounded[half.ssa] = each
+                    self._unrounded[half] = each
         return results
 
 
