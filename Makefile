@@ -54,7 +54,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/open_sizes.py
 	$(BIN)/python benchmarks/open_sizes.py smollm2 smollm2_int4 --threads 1
-	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/single_ops.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/layout_planning.py

@@ -1,4 +1,4 @@
-"""A fixed sample of ONNX's node tests, and two networks. `make test-onnx` runs all of both."""
+"""A fixed sample of ONNX's node tests, and a few networks. `make test-onnx` runs all of both."""
 
 import re
 
@@ -20,6 +20,10 @@ def check(cases, backend):
 def test_the_first_test_of_each_op_on_the_native_backend():
     cases = sorted(node_tests().values(), key=lambda case: case.name, reverse=True)
     check(sweep({op_of(case): case for case in cases}.values(), 3), "native")
+
+
+def test_a_packed_operand_may_be_indexed_by_a_constant():
+    assert passes(node_tests()["test_maxpool_with_argmax_2d_precomputed_strides"], "native")
 
 
 def test_every_seventh_test_on_the_numpy_backend():

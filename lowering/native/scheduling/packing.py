@@ -41,7 +41,8 @@ def pack(nest: LoopNest, schedule: Schedule) -> tuple[LoopNest, Schedule, LoopNe
     reduced = {each for fold in nest.folds() for each in fold.axes}
     others = (e for e in nest.accesses()[1:] if axis in e.free and not e.free.isdisjoint(reduced))
     first = source if is_fixed(source) else _all_of(source, nest)
-    sources = [first, *(e for e in others if e is not source and can_pack(e) and is_fixed(e))]
+    taken = set(walk([first]))  # which holds the loads that the operand is indexed by
+    sources = [first, *(e for e in others if e not in taken and can_pack(e) and is_fixed(e))]
     packed = {each: _packed(each, nest, axis, schedule.tile_length(axis)) for each in sources}
     rewriter = Rewriter(visit=lambda node: packed[node][0] if node in packed else node)
     panel, packer = packed[first]

@@ -1,6 +1,6 @@
 """Single ops on one thread: layout changes against a copy, and other ops against NumPy.
 
-python benchmarks/kernels.py
+python benchmarks/single_ops.py
 """
 
 from collections.abc import Callable, Iterable
