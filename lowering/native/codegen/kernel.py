@@ -215,7 +215,7 @@ class _KernelWriter:
             loop(position, stop, lanes, lambda at: masked_span(code, at, stop.value, lanes))
 
     def _tile(self, scope: TileScope) -> None:
-        fetch_epilogue(self.emitter, self.nest, scope)
+        fetch_epilogue(self.emitter, self.nest, self.schedule, scope)
         rows = [
             a for a, span in scope.spans.items() if span.length > 1 and a is not scope.lane_axis
         ]

@@ -58,18 +58,34 @@ def fetch_next_panel(
     emitter.on_step = on_step
 
 
-def fetch_epilogue(emitter: Emitter, nest: LoopNest, scope: TileScope) -> None:
-    """Prefetches what a tile loads and stores after its folds, to arrive while those run."""
-    reduced = [axis for fold in nest.folds() for axis in fold.axes]
-    if scope.lane_axis is None or count(reduced) < _SHORTEST_FOLD:
+def fetch_epilogue(emitter: Emitter, nest: LoopNest, schedule: Schedule, scope: TileScope) -> None:
+    """Prefetches what a tile loads and stores after its folds, to arrive while those run.
+
+    The arena is reused, so another core may hold the lines that are to be stored. Taking them over
+    can last longer than a tile, so the next tile's are asked for too.
+    """
+    reduced, target = [axis for fold in nest.folds() for axis in fold.axes], nest.target
+    if not reduced or schedule.stores is not Stores.CACHED:
         return
-    for access in (each for each in nest.accesses() if each.free == nest.target.free):
-        step = max(CACHE_LINE // itemsize(access.dtype), scope.lanes)
-        for point in scope.points(access.free, {}):
-            place = emitter.memory.locate(scope, access, point)
-            is_run = place and place.is_run(scope.lane_axis, scope.lanes)
-            if place and is_run and point.get(scope.lane_axis, 0) % step == 0:
-                emitter.code.prefetch(emitter.memory.pointer(access, place))
+    if count(reduced) >= _SHORTEST_FOLD:
+        for access in (each for each in nest.accesses() if each.free == target.free):
+            _fetch_tile(emitter, scope, access, access is target)
+    loops = [each for each in schedule.order if size(each) > 2 * schedule.tile_length(each)]
+    if loops:
+        step = (stride(target, loops[-1]) or 0) * schedule.tile_length(loops[-1])
+        _fetch_tile(emitter, scope, target, True, step * itemsize(target.dtype))
+
+
+def _fetch_tile(
+    emitter: Emitter, scope: TileScope, access: Load, write: bool, bytes_ahead: int = 0
+) -> None:
+    if (axis := scope.lane_axis) is None:
+        return
+    code, memory = emitter.code, emitter.memory
+    step = max(CACHE_LINE // itemsize(access.dtype), scope.lanes)
+    for point in (each for each in scope.points(access.free, {}) if each.get(axis, 0) % step == 0):
+        if (place := memory.locate(scope, access, point)) and place.is_run(axis, scope.lanes):
+            code.prefetch(code.offset(memory.pointer(access, place), bytes_ahead), write)
 
 
 class Fetcher:

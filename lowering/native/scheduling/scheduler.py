@@ -1,8 +1,8 @@
 """Chooses a loop nest's schedule, from its access patterns and the target processor."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import cast
 
 from ....dialects.core.affine import Quotient, Symbol
@@ -188,18 +188,39 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     tile = {axis: vectors * lanes} | ({} if rows is None else {rows: height})
     batch = [each for each in others if each in vector.free]
     width = itemsize(found.scalar.dtype)
+    order = [*batch, *reusing, axis]
     if depth * size(axis) * width <= cpu.l1_bytes or not reusing:
-        return with_tasks(nest, Schedule([*batch, *reusing, axis], axis, lanes, tile, {}, panel))
-    # A task takes one panel through as many rows as stay in the second-level cache.
+        schedule = with_tasks(nest, Schedule(order, axis, lanes, tile, {}, panel))
+    else:
+        block = _row_blocks(reusing, tile, cpu.l2_bytes * 3 // 4 // (_row_length(found) * width))
+        schedule = Schedule([*batch, axis, *reusing], axis, lanes, tile, block, panel, order)
+    is_light = depth * size(axis) < count(reusing) * (_row_length(found) + size(axis))
+    if rows is not None and panel is not None and is_fixed(panel) and is_light:
+        return _shared_by_rows(schedule, reusing)
+    return schedule
+
+
+def _row_blocks(loops: Sequence[Var], tile: Mapping[Var, int], room: int) -> dict[Var, int]:
+    """A task takes one panel through as many rows as there is `room` for in the cache."""
     block: dict[Var, int] = {}
-    room = cpu.l2_bytes * 3 // 4 // (_row_length(found) * width)
-    for each in reversed(reusing):
+    for each in reversed(loops):
         step = tile.get(each, 1)
         block[each] = step * even_share(parts(most([each]), step), room // step)
         room //= min(block[each], step * parts(size(each), step))
-    return Schedule(
-        [*batch, axis, *reusing], axis, lanes, tile, block, panel, [*batch, *reusing, axis]
-    )
+    return block
+
+
+def _shared_by_rows(schedule: Schedule, rows: Sequence[Var]) -> Schedule:
+    """Has the threads divide the rows and not the weights, as they do in the kernels around.
+
+    Each then reads mostly what it wrote itself, which is far quicker than from another core.
+    """
+    order = schedule.task_order or schedule.order
+    block = dict(schedule.block)
+    for axis in [each for each in rows if not each.is_open][:1]:
+        step, halves = schedule.tile_length(axis), 2 * parts(schedule.blocks(axis), 2)
+        block[axis] = step * parts(parts(size(axis), step), halves)
+    return replace(schedule, block=block, task_order=sorted(order, key=lambda a: a not in {*rows}))
 
 
 def _row_length(found: _Contraction) -> int:
