@@ -10,17 +10,18 @@ from .code import I32, Code, Value, constant, shaped_like
 
 # (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2.
 _EXP = (0.500000009, 0.166665196, 0.041666209, 0.00836882044, 0.00139503321)
-# erf(x) / x in x², for |x| < 0.92.
-_ERF = (1.12837915, -0.376125056, 0.11281926, -0.0267701866, 0.00499793265, -0.000601303674)
-# log2(1 - erf(x)) for 0.92 <= x <= 4.
+# (2**r - 1) / r for |r| <= 1/2.
+_EXP2 = (0.693147188, 0.240226498, 0.0555035743, 0.00961823749, 0.00133907356, 0.000154035128)
+# log2(1 - erf(x)) / x for 0 <= x <= 4, weighted by its effect on erf.
 _LOG2_ERFC = (
-    -0.000700859593,
-    -1.62504835,
-    -0.92257361,
-    -0.146833974,
-    0.030464974,
-    -0.00396065961,
-    0.000235814479,
+    -1.62790709,
+    -0.918443463,
+    -0.148329839,
+    0.0278753412,
+    -0.000296781953,
+    -0.00180589111,
+    0.000549668567,
+    -0.0000587292311,
 )
 # (tanh(x) / x - 1) / x² in x², for |x| < 0.625.
 _TANH = (-0.333332851, 0.133315152, -0.0537451446, 0.0206552184, -0.00572162989)
@@ -30,7 +31,8 @@ _ATANH = (0.66666776, 0.399775548, 0.298720734)
 # ln(2) in two parts, of which the first times an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23
+_BIAS = 127
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 """Adding this leaves a float's nearest integer in its low bits."""
 
 
@@ -61,42 +63,48 @@ class _Floats:
         holds = self.builder.fcmp_ordered(relation, x, self.of(bound))
         return self.builder.select(holds, self.of(a), b)
 
-    def split_exp(self, x: Value) -> tuple[Value, Value]:
-        """`(fraction, n)` with `exp(x) == fraction * 2**n`."""
-        builder = self.builder
-        shifted = self.fma(x, 1 / math.log(2), _ROUNDER)
-        n = builder.fsub(shifted, self.of(_ROUNDER))
-        rest = self.fma(n, -_LN2_LOW, self.fma(n, -_LN2_HIGH, x))
-        bits = builder.bitcast(shifted, self.integers)
-        return self.polynomial(rest, (1, 1, *_EXP)), builder.sub(bits, self.integer(0x4B400000))
+    def nearest(self, a: Value, b: Value | float, bias: int) -> tuple[Value, Value]:
+        """The integer `n` nearest to `a * b` as a float, and a word that ends in `n + bias`."""
+        shifted = self.fma(a, b, _ROUNDER + bias)
+        n = self.builder.fsub(shifted, self.of(_ROUNDER + bias))
+        return n, self.builder.bitcast(shifted, self.integers)
 
-    def times_power_of_two(self, x: Value, n: Value) -> Value:
+    def power_of_two(self, biased: Value) -> Value:
+        """The float whose exponent field is the end of this word."""
+        return self.builder.bitcast(self.builder.shl(biased, self.integer(23)), self.type)
+
+    def exp(self, x: Value) -> Value:
+        """For `x` from -104 to 89."""
+        builder, (n, word) = self.builder, self.nearest(x, 1 / math.log(2), 2 * _BIAS)
+        rest = self.fma(n, -_LN2_LOW, self.fma(n, -_LN2_HIGH, x))
+        fraction = self.polynomial(rest, (1, 1, *_EXP))
         if self.code.has_ldexp:
-            return self.code.ldexp(x, n)
-        builder = self.builder
-        power = builder.shl(builder.add(n, self.integer(127)), self.integer(23))
-        return builder.fmul(x, builder.bitcast(power, self.type))
+            return self.code.ldexp(
+                fraction, builder.sub(word, self.integer(_ROUNDER_BITS + 2 * _BIAS))
+            )
+        # In two steps, each of which is a normal number even where the result is not.
+        half = builder.lshr(word, self.integer(1))
+        scaled = builder.fmul(fraction, self.power_of_two(half))
+        return builder.fmul(scaled, self.power_of_two(builder.sub(word, half)))
 
 
 def _exp(code: Code, x: Value) -> Value:
-    f, builder = _Floats(code, x), code.builder
+    f = _Floats(code, x)
     capped = f.choose(x, ">", 89, 89, x)
-    fraction, n = f.split_exp(f.choose(capped, "<", -104, -104, capped))
-    if code.has_ldexp:
-        return code.ldexp(fraction, n)
-    # In two steps, each of which is a normal number even where the result is not.
-    half = builder.ashr(n, f.integer(1))
-    return f.times_power_of_two(f.times_power_of_two(fraction, half), builder.sub(n, half))
+    return f.exp(f.choose(capped, "<", -104, -104, capped))
 
 
 def _erf(code: Code, x: Value) -> Value:
+    """As `1 - 2**n * 2**r`, with the 1 taken out of `2**r` so that nothing cancels near 0."""
     f, builder = _Floats(code, x), code.builder
     magnitude = code.intrinsic("fabs", x)
-    near = builder.fmul(x, f.polynomial(builder.fmul(x, x), _ERF))
     capped = f.choose(magnitude, ">", 4, 4, magnitude)
-    logarithm = f.polynomial(capped, [each * math.log(2) for each in _LOG2_ERFC])
-    far = builder.fsub(f.of(1), f.times_power_of_two(*f.split_exp(logarithm)))
-    return f.choose(magnitude, ">=", 0.92, code.intrinsic("copysign", far, x), near)
+    slope = f.polynomial(capped, _LOG2_ERFC)
+    n, word = f.nearest(capped, slope, _BIAS)
+    r, power = f.fma(capped, slope, builder.fneg(n)), f.power_of_two(word)
+    weight = builder.fneg(builder.fmul(power, r))
+    result = f.fma(weight, f.polynomial(r, _EXP2), builder.fsub(f.of(1), power))
+    return code.intrinsic("copysign", result, x)
 
 
 def _tanh(code: Code, x: Value) -> Value:
@@ -104,7 +112,7 @@ def _tanh(code: Code, x: Value) -> Value:
     magnitude, square = code.intrinsic("fabs", x), builder.fmul(x, x)
     near = f.fma(builder.fmul(magnitude, square), f.polynomial(square, _TANH), magnitude)
     capped = f.choose(magnitude, ">", 10, 10, magnitude)
-    growth = f.times_power_of_two(*f.split_exp(builder.fadd(capped, capped)))
+    growth = f.exp(builder.fadd(capped, capped))
     far = builder.fsub(f.of(1), builder.fdiv(f.of(2), builder.fadd(growth, f.of(1))))
     return code.intrinsic("copysign", f.choose(magnitude, ">=", 0.625, far, near), x)
 
