@@ -28,6 +28,7 @@ try() {
 pip wheel --no-deps ./clone
 pip install ./xdsl_relax-*.whl
 try "a wheel, without onnx"
+touch model.onnx
 (relax-run model.onnx 2>&1 || true) | grep --quiet 'need the `onnx` package'
 
 pip uninstall --yes xdsl-relax
