@@ -1,6 +1,7 @@
 import gc
 import os
 
+import ml_dtypes  # noqa: F401  (so that tests can give NumPy narrow dtypes by name)
 from hypothesis import HealthCheck, settings
 
 # Also for the processes that tests start. Those of the cache give it a folder of their own.

@@ -1,5 +1,7 @@
 """bfloat16, the small floats and the small integers: their values, their text, and their size."""
 
+import subprocess
+import sys
 import zlib
 from itertools import product
 from pathlib import Path
@@ -217,3 +219,31 @@ def test_take_gives_a_narrow_nan(backend):
     x = np.array([1, 2], "bfloat16")
     taken = run(lambda x: ops.take(x, [1, 2], mode="nan"), x, backend=backend)
     assert_same(taken, np.array([2, np.nan], "bfloat16"))
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ('rx.trace(lambda x: x.astype("bfloat16").astype("float32"), x)', "x"),
+        ("Parser(new_context(), text).parse_module()", "x"),
+        # Native code holds these weights as bfloat16, which the program does not name.
+        ("rx.trace(lambda x: x @ w, x)", "x @ w"),
+    ],
+    ids=["name", "type", "weights"],
+)
+def test_ml_dtypes_is_imported_when_first_needed(program, expected):
+    text = to_text(
+        rx.trace(lambda x: x.astype("bfloat16").astype("float32"), np.ones((2, 256), "f"))
+    )
+    script = f"""
+import sys, numpy as np, xdsl_relax as rx
+from xdsl.parser import Parser
+from xdsl_relax.frontend.mlir_text import new_context
+x, w = np.ones((2, 256), "f"), np.random.default_rng(0).integers(9, size=(256, 256)) * 2.0**20
+w, text = w.astype("f"), {text!r}
+rx.compile(rx.trace(lambda x: x + x, x))(x)
+assert "ml_dtypes" not in sys.modules
+assert np.array_equal(rx.compile({program})(x), {expected})
+assert "ml_dtypes" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,9 +7,9 @@ NumPy knows those dtypes through `ml_dtypes`, and gives each of their elements a
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, cast
+from importlib import import_module
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects import builtin
@@ -35,14 +35,14 @@ class DType:
 
     @cached_property
     def float_info(self) -> Any:
-        return cast(Any, ml_dtypes).finfo(self.name)
+        return import_module("ml_dtypes").finfo(self.name)
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
         """The lowest and highest value, which are infinite in a float that has infinities."""
         if self.kind != "f":
             return integer_range(self.name)
-        if np.isinf(np.array(math.inf, self.name)):
+        if np.isinf(np.array(math.inf, known_to_numpy(self.name))):
             return -math.inf, math.inf
         return float(self.float_info.min), float(self.float_info.max)
 
@@ -78,6 +78,16 @@ DTYPES = {
 }
 _FLOATS = {name for name, each in DTYPES.items() if each.kind == "f"}
 _NARROW = {name for name, each in DTYPES.items() if each.is_narrow}
+
+
+def known_to_numpy(dtype: str) -> str:
+    """The same name, which NumPy then understands.
+
+    `ml_dtypes` takes as long to import as all the rest, so it waits for the first narrow dtype.
+    """
+    if dtype in _NARROW:
+        import_module("ml_dtypes")
+    return dtype
 
 
 def is_float(dtype: str) -> bool:

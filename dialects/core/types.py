@@ -18,7 +18,7 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
 
-from .dtypes import DTYPES
+from .dtypes import DTYPES, known_to_numpy
 from .errors import Error
 from .limits import MAX_RANK
 from .sizes import (
@@ -47,9 +47,9 @@ _NAMES = {each.type: name for name, each in DTYPES.items()}
 def dtype_name(dtype: Any) -> str:
     """The NumPy name of a dtype or element type, or its MLIR spelling if NumPy has none."""
     if isinstance(dtype, Attribute):
-        return _NAMES.get(dtype) or str(dtype)
+        return known_to_numpy(_NAMES.get(dtype) or str(dtype))
     if isinstance(dtype, str) and dtype in DTYPES:
-        return dtype
+        return known_to_numpy(dtype)
     if isinstance(dtype, str) and (type := _parse_type(dtype)) is not None:
         return dtype_name(type)
     try:

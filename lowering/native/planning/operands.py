@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ....dialects.core.dtypes import known_to_numpy
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, Compute, Const, Expr, FoldResult, Load, Tensor, load, walk
 from ....dialects.te.rewrite import Rewriter
@@ -65,7 +66,7 @@ def narrow_weights(
 def _in_16_bits(array: Array, dtypes: Sequence[str]) -> Array | None:
     if array.dtype != np.float32 or array.size < _LARGE_WEIGHT:
         return None
-    for dtype in dtypes:
+    for dtype in map(known_to_numpy, dtypes):
         with np.errstate(all="ignore"):
             sample = array.flat[:: array.size // _SAMPLE]
             is_likely = np.array_equal(sample.astype(dtype), sample)
