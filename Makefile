@@ -7,7 +7,10 @@ export XDSL_RELAX_CACHE_GB := 0
 
 .PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-neon test-install fuzz demo bench clean
 
-test: lint test-lit test-python
+# Two at a time, since Pyright uses one core.
+test: $(VENV)/.dev
+	$(MAKE) --jobs 2 lint test-lit
+	$(MAKE) test-python
 
 # MLIR's own tools, without which some tests are skipped. Optional, since they take 1.4 GB.
 mlir: .mlir/bin/mlir-opt

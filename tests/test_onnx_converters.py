@@ -87,7 +87,8 @@ TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 def test_resize(mode, transform):
     how = {"mode": mode, "coordinate_transformation_mode": transform}
     x = data(2, 3, 5, 8)
-    for rounding in ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]:
+    roundings = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+    for rounding in roundings if mode == "nearest" else sweep(roundings, 4):
         for scales in (2, 2), (3, 1), (0.5, 0.5), (1.3, 0.7):
             scales = floats(1, 1, *scales)
             check("Resize", 13, x, None, scales, nearest_mode=rounding, open_batch=True, **how)
