@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from operator import methodcaller
 from typing import Any, cast
@@ -90,7 +90,13 @@ def install(interpreter: Interpreter, counts: Counts) -> Semantics:
 
 def _register_if_missing(to: Interpreter, op_class: type[Operation], run: Implementation) -> None:
     with suppress(ValueError):
-        to.register_implementations(as_functions({op_class: run}))
+        to.register_implementations(_one_function(op_class, run))
+
+
+@lru_cache(maxsize=1024)
+def _one_function(op_class: type[Operation], run: Implementation) -> InterpreterFunctions:
+    """Shared by all interpreters, since making a class for each op is most of their setup."""
+    return as_functions({op_class: run})
 
 
 def as_functions(table: dict[type[Operation], Implementation]) -> InterpreterFunctions:
