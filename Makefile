@@ -4,6 +4,8 @@ BIN = $(abspath $(VENV))/bin
 export PATH := $(PATH):$(CURDIR)/.mlir/bin
 # No target reads or fills the user's cache of compiled code.
 export XDSL_RELAX_CACHE_GB := 0
+# Python compiles the few modules that are used, which is quicker than pip compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test mlir lint test-lit test-python test-sweeps test-onnx test-neon test-install fuzz demo bench clean
 
@@ -70,5 +72,5 @@ $(VENV)/pyvenv.cfg:
 
 # A stamp for each extra of pyproject.toml.
 $(VENV)/.dev $(VENV)/.onnx $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	touch $@
