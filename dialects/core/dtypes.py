@@ -42,7 +42,7 @@ class DType:
         """The lowest and highest value, which are infinite in a float that has infinities."""
         if self.kind != "f":
             return integer_range(self.name)
-        if np.isinf(np.array(math.inf, known_to_numpy(self.name))):
+        if np.isinf(np.array(math.inf, self.name)):
             return -math.inf, math.inf
         return float(self.float_info.min), float(self.float_info.max)
 
