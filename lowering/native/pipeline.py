@@ -23,16 +23,17 @@ from ..stages.fusion import fuse
 from ..upstream.program import ProgramGraph
 from .planning.buffers import Group, assign_buffers, with_copies
 from .planning.chains import Chain, find_chains
-from .planning.constants import fold_stages
 from .planning.cpu import Cpu
-from .planning.integers import use_dots
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
 from .planning.memory import Buffer, BufferView, flatten
 from .planning.nest import LoopNest, count, shape_of
-from .planning.operands import narrow_weights, recomputed
 from .planning.pieces import cut, make_safe
-from .planning.winograd import apply_winograd
+from .planning.rewrites.constants import fold_stages
+from .planning.rewrites.integers import use_dots
+from .planning.rewrites.operands import narrow_weights, recomputed
+from .planning.rewrites.winograd import apply_winograd
+from .planning.zeros import is_sparse
 from .scheduling.chaining import join
 from .scheduling.packing import pack
 from .scheduling.plan import Kernel, Plan, Progress, Step
@@ -144,6 +145,14 @@ def _assign_buffers(state: Compilation) -> None:
             op.properties.clear()
 
 
+def _find_zeros(state: Compilation) -> None:
+    sparse = set[Tensor]()
+    for tensor, _ in (each for each in state.groups if isinstance(each, Group)):
+        if is_sparse(tensor, sparse):
+            sparse.add(tensor)
+            state.views[tensor].buffer.is_sparse = True
+
+
 def _find_chains(state: Compilation) -> None:
     state.groups, state.chains = find_chains(state.groups, state.views, state.cpu)
 
@@ -232,6 +241,7 @@ STEPS: Mapping[str, Callable[[Compilation], None]] = {
     "fuse": _fuse,
     "copy-results": _copy_results,
     "assign-buffers": _assign_buffers,
+    "find-zeros": _find_zeros,
     "find-chains": _find_chains,
     "normalize-loops": _normalize_loops,
     "schedule": _schedule,

@@ -23,7 +23,7 @@ from .code import (
     stored_type,
     vector_constant,
 )
-from .narrow import unpack
+from .primitives.narrow import unpack
 from .sizes import Sizes
 from .tile import Point, Span, TileScope
 

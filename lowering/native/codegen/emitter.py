@@ -24,22 +24,22 @@ from ....dialects.te.expr import (
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import Cpu
 from ..planning.dots import DOTS, has_dot
-from ..planning.nest import FINITE_OR, Table, count, extent, most, size, sizes
+from ..planning.nest import FINITE_OR, LONGEST_FLOAT32_SUM, Table, count, extent, most, size, sizes
 from ..scheduling.functions import is_approximated
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
-from .arithmetic import (
-    LONGEST_FLOAT32_SUM,
+from .code import I64, Code, Value, constant, ir, lanes_of, scalar_type, vector_constant
+from .primitives.arithmetic import (
     accumulator_dtype,
     apply,
     convert,
     emit_call,
     emit_constant,
 )
-from .code import I64, Code, Value, constant, ir, lanes_of, scalar_type, vector_constant
-from .dot_products import add_dot
+from .primitives.dot_products import add_dot
 from .rows import FoldStep, RowFolds, in_groups
-from .sizes import Sizes, value_of
+from .sizes import Integer, Sizes, value_of
+from .skipping import nonzero_loop
 from .tile import Point, Span, TileScope
 
 _RUN = 1 << 9
@@ -53,8 +53,10 @@ class Emitter:
         self.code, self.builder, self.cpu = code, code.builder, cpu
         self.sizes, self.memory = sizes, Memory(code, pointers, sizes, self.value)
         self.rows = RowFolds(self.memory, cpu, self._operand, self._combine, self._loops)
-        self.on_step: Callable[[Fold], None] = lambda fold: None
-        """Called in the innermost loop of each fold."""
+        self.on_step: Callable[[Fold, Integer | None], None] = lambda fold, skipped: None
+        """Called in each step of a fold's innermost loop, and with any number that it skips."""
+        self.sparse: Load | None = None
+        """The operand whose zeros a sum skips."""
 
     def value(self, scope: TileScope, node: Expr, point: Point) -> Value:
         """A vector if `node` depends on the lane axis, and else a scalar."""
@@ -164,6 +166,8 @@ class Emitter:
         if not scope.is_vector(node) and runs_along(fold, lanes):
             results = [self.rows.fold(scope, node, at, lanes) for at in points]
         elif reduction:
+            if self._skips(scope, reduction[1]):
+                points = _holding_fewer(scope, points)
             results = [[each] for each in self._reduced(scope, node, *reduction, points)]
         else:
             results = self._carried(scope, node, points)
@@ -235,6 +239,8 @@ class Emitter:
         def body(position: Value, carried: Sequence[Value]) -> Sequence[Value]:
             return self._loops(scope.inside({axes[0]: Span(position)}), axes[1:], carried, step)
 
+        if axes[0] in scope.slab:
+            return body(scope.slab[axes[0]].start, values)
         return self.code.carry_if_any(I64(0), self._end(axes[0]), 1, values, body)
 
     def _end(self, axis: Var) -> Value:
@@ -259,7 +265,7 @@ class Emitter:
         def step(inside: TileScope, totals: Sequence[Value]) -> Sequence[Value]:
             inside = inside.inside({last: _UNROLLED} if is_short else {})
             for tap in taps:
-                self.on_step(fold)
+                self.on_step(fold, None)
                 totals = [
                     self._combine(inside, primitive, total, term, {**at, last: tap}, node.dtype)
                     for total, at in zip(totals, points)
@@ -267,6 +273,10 @@ class Emitter:
             return totals
 
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
+        if self._skips(scope, term):
+            skip = partial(self.on_step, fold)
+            words = partial(nonzero_loop, self.memory, cast(Load, self.sparse), last, skip, step)
+            return self._loops(scope, looped, inits, words)
         if accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return self._loops(scope, axes, inits, step)
         in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
@@ -275,6 +285,9 @@ class Emitter:
             return in_runs()
         is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(LONGEST_FLOAT32_SUM))
         return self.code.either(is_long, in_runs, partial(self._loops, scope, axes, inits, step))
+
+    def _skips(self, scope: TileScope, term: Expr) -> bool:
+        return scope.is_vector(term) and any(each is self.sparse for each in term.operands)
 
     def _summed_in_runs(
         self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: FoldStep
@@ -318,6 +331,13 @@ class Emitter:
 
         inits = [self._operand(scope, e, at, is_vector) for at in points for e in fold.inits]
         return in_groups(self._loops(scope, fold.axes, inits, step), len(fold.inits))
+
+
+def _holding_fewer(scope: TileScope, points: Sequence[Point]) -> Sequence[Point]:
+    """Orders a wide tile by its vectors, so that registers hold its few scalars and one vector."""
+    axis = cast(Var, scope.lane_axis)
+    is_wide = len({each.get(axis, 0) for each in points}) ** 2 > len(points)
+    return sorted(points, key=lambda each: each.get(axis, 0)) if is_wide else points
 
 
 _UNROLLED = Span()

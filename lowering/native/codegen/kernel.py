@@ -24,6 +24,7 @@ from .emitter import Emitter
 from .prefetch import Fetcher, fetch_epilogue, fetch_next_panel, next_block_fetchers
 from .realigner import Realigner
 from .sizes import Integer, Sizes, value_of
+from .slabs import Slabs
 from .tile import Point, Span, TileScope, masked_span
 
 _MOST_UNROLLED_EPILOGUES = 8
@@ -100,6 +101,8 @@ class _KernelWriter:
         self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
         pointers = {each: _pointer(code, index) for index, each in enumerate(nest.tensors())}
         self.emitter = Emitter(code, pointers, self.sizes, cpu)
+        self.emitter.sparse = schedule.sparse
+        self.slabs = Slabs(self.emitter, nest, schedule) if schedule.slab else None
         self.task = Integer(code, code.function.args[2])
         self.lengths = _task_lengths(nest, schedule, self.sizes)
         self.starts = self._task_starts(self.task)
@@ -150,7 +153,10 @@ class _KernelWriter:
             following = self._task_starts(self.task + 1)
             corner = self._corner(scope, following)
             self.fetchers = next_block_fetchers(self.emitter, self.nest, schedule, corner)
-        self._loops(scope, schedule.order)
+        if self.slabs:
+            self.slabs.repeat(scope, partial(self._loops, axes=schedule.order))
+        else:
+            self._loops(scope, schedule.order)
         if schedule.stores is not Stores.CACHED:
             self.builder.fence("seq_cst")  # non-temporal stores are weakly ordered
         self.builder.ret_void()
@@ -215,7 +221,14 @@ class _KernelWriter:
             loop(position, stop, lanes, lambda at: masked_span(code, at, stop.value, lanes))
 
     def _tile(self, scope: TileScope) -> None:
-        fetch_epilogue(self.emitter, self.nest, self.schedule, scope)
+        fetch = partial(fetch_epilogue, self.emitter, self.nest, self.schedule)
+        if self.slabs:
+            self.slabs.tile(scope, fetch, self._epilogue)
+        else:
+            fetch(scope)
+            self._epilogue(scope)
+
+    def _epilogue(self, scope: TileScope) -> None:
         rows = [
             a for a, span in scope.spans.items() if span.length > 1 and a is not scope.lane_axis
         ]

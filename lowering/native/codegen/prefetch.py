@@ -13,7 +13,7 @@ from ..planning.nest import LoopNest, count, itemsize, size, stride
 from ..scheduling.schedule import Schedule, Stores, parts
 from .code import I64, POINTER, Code, Value
 from .emitter import Emitter
-from .sizes import value_of
+from .sizes import Integer, value_of
 from .tile import Span, TileScope
 
 _SHORTEST_FOLD = 16
@@ -37,7 +37,8 @@ def fetch_next_panel(
     depth = count(axis for axis in reduced if axis in panel.free)
     length = depth * math.prod(lengths[a] for a in schedule.order if a in panel.free)
     nbytes = length * itemsize(panel.dtype)
-    cursor = code.variable(code.offset(start, value_of(nbytes)))
+    ahead = nbytes // depth * schedule.slab if schedule.slab else nbytes
+    cursor = code.variable(code.offset(start, value_of(ahead)))
     tiles = math.prod(lengths[a] // schedule.tile_length(a) for a in schedule.order)
     advance = parts(nbytes, tiles * count(reduced))
     if isinstance(advance, int):
@@ -46,14 +47,23 @@ def fetch_next_panel(
         nbytes_per_step = math.prod(map(schedule.tile_length, panel.free)) * itemsize(panel.dtype)
         # Enough for a task of two tiles. More prefetches would slow the many-row tasks.
         reach = max(nbytes_per_step // 2, CACHE_LINE)
-        advance = code.intrinsic("smin", advance.value, I64(reach))
+        advance = Integer(code, code.intrinsic("smin", advance.value, I64(reach)))
 
-    def on_step(current: Fold) -> None:
-        if current is folds[0]:
-            position = code.builder.load(cursor, typ=POINTER)
+    def on_step(current: Fold, skipped: Integer | None) -> None:
+        if current is not folds[0]:
+            return
+        position = code.builder.load(cursor, typ=POINTER)
+        distance = value_of(advance if skipped is None else skipped * advance)
+
+        def fetch(byte: Value | int) -> None:
+            code.prefetch(code.offset(position, byte))
+
+        if skipped is None:
             for byte in range(0, reach, CACHE_LINE):
-                code.prefetch(code.offset(position, byte))
-            code.builder.store(code.offset(position, advance), cursor)
+                fetch(byte)
+        else:
+            code.repeat(I64(0), distance, CACHE_LINE, fetch)
+        code.builder.store(code.offset(position, distance), cursor)
 
     emitter.on_step = on_step
 

@@ -13,8 +13,8 @@ from ..planning.cpu import CACHE_LINE, PAGE, Cpu
 from ..planning.nest import count, extent, itemsize, most, size, stride
 from ..scheduling.schedule import lanes_for
 from .access import Memory
-from .arithmetic import accumulator_dtype, apply, beats, convert, pick_extreme
 from .code import I32, I64, Type, Value, constant, scalar_type, vector_constant
+from .primitives.arithmetic import accumulator_dtype, apply, beats, convert, pick_extreme
 from .sizes import value_of
 from .tile import Point, Span, TileScope, masked_span
 

@@ -41,6 +41,8 @@ class TileScope:
     carried: Mapping[Var, frozenset[Var]] = field(default_factory=dict[Var, frozenset[Var]])
     """What each accumulator depends on."""
     known: ChainMap[Hashable, Value] = field(default_factory=ChainMap[Hashable, Value])
+    slab: Mapping[Var, Span] = field(default_factory=dict[Var, Span])
+    """The part of each loop of a sum that is added now, if the sum is taken in slabs."""
 
     def inside(self, spans: Mapping[Var, Span] | None = None) -> TileScope:
         """The scope of a loop's body, whose values are forgotten after it."""

@@ -36,6 +36,8 @@ class Buffer:
     """Whether it trades memory with another buffer, as a loop's variable does with its next."""
     is_exposed: bool = False
     """Whether more than kernels read it, so that it must be laid out as NumPy does it."""
+    is_sparse: bool = False
+    """Whether many of its elements are likely to be 0."""
     row_length: SizeLike | None = None
     """Set in a chain's scratch, which holds only the rows of each thread's current task."""
 

@@ -38,6 +38,9 @@ FINITE_OR = "finite_or"
 """A primitive of this backend, for two ways to compute a float: a quick one that may spread NaNs
 and infinities, and one that is taken only where the first has given such a value."""
 
+LONGEST_FLOAT32_SUM = 1 << 13
+"""Past this many terms for one accumulator, rounding errors would add up to 1e-4."""
+
 _SHORTEST_OPEN_LOOP = 16
 """A remainder or a difference of typical sizes may be 0 by chance."""
 

@@ -79,5 +79,11 @@ def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
         tile = schedule.tile_length(axis)
         lengths[axis] = tile * max(parts(min(most([axis]), _LONGEST_TASK), tile), 1)
     return replace(
-        schedule, block=lengths, task_order=axes, panel=None, grows=False, rows=(rows, granule)
+        schedule,
+        block=lengths,
+        task_order=axes,
+        panel=None,
+        slab=None,
+        grows=False,
+        rows=(rows, granule),
     )

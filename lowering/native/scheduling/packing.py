@@ -11,9 +11,9 @@ from ....dialects.core.types import Array
 from ....dialects.te.expr import Call, Const, Expr, Load, Var, load, walk
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify
-from ..planning.constants import strided
 from ..planning.memory import Buffer, Pointer
 from ..planning.nest import LoopNest, address, count, extent, extents, stride
+from ..planning.rewrites.constants import strided
 from .schedule import Schedule, parts
 
 

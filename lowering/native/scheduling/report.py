@@ -80,6 +80,8 @@ def _facts(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[tuple[str, s
         name = f"{names[pointer.buffer]}[{offset}:]" if offset else names[pointer.buffer]
         if access is nest.target and schedule.stores is not Stores.CACHED:
             return f"{name} ({schedule.stores.name.lower()})"
+        if access is schedule.sparse:
+            return f"{name} (zeros skipped)"
         return f"{name} (packed)" if access is schedule.panel else name
 
     target, *loads = map(describe, nest.accesses())
@@ -92,5 +94,6 @@ def _facts(kernel: Kernel, names: Mapping[Buffer, str]) -> Iterator[tuple[str, s
         "tasks",
         "by size" if nest.is_open else f"{schedule.tasks} of {task}" if nest.axes else "1",
     )
+    yield "slabs", f"of {schedule.slab} terms" if schedule.slab else ""
     yield "reads", ", ".join(dict.fromkeys(loads))
     yield "writes", target

@@ -46,6 +46,10 @@ class Schedule:
     """Whether the code works out `grown_tasks` at run time. `block` is then only typical."""
     rows: tuple[Var, int] | None = None
     """In a chain: the innermost loop over rows, and what a task's length is a multiple of."""
+    sparse: Load | None = None
+    """The operand of a contraction whose zeros are skipped."""
+    slab: int | None = None
+    """If set, a task adds so many of a sum's terms to all its tiles before it takes the next."""
 
     def tile_length(self, axis: Var) -> int:
         return self.tile.get(axis, 1)
@@ -72,6 +76,8 @@ class Schedule:
             lengths,
             self.lanes,
             self.panel is None,
+            self.sparse is None,
+            self.slab,
             self.stores,
             len(self.fetched),
             self.grows,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 from ....dialects.core.affine import Quotient, Symbol
@@ -23,13 +24,18 @@ from ..planning.nest import (
     stride,
     table_axes,
 )
+from ..planning.zeros import density
 from .functions import is_library_call
 from .packing import can_pack, is_fixed
 from .reordering import in_patches, transposition
 from .schedule import Schedule, even_share, lanes_for, parts, with_tasks
+from .sparse import slab_length, sparse_operand
 
 _LONGEST_REPEATED_CODE = 40
 LONGEST_UNROLLED_FOLD = 9
+# In the time of one vector multiply-add.
+_BYTES_FROM_L2 = 11
+_FINDING_A_TERM = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,9 +186,13 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     if panel is None and is_across and all(runs_along(e, lanes) for e in found.folds):
         return None
     lanes = lanes_for(size(axis), lanes)
+    sparse = None
+    if len(found.folds) == 1 and panel is not None and panel is vector and size(axis) > lanes:
+        sparse = sparse_operand(found.folds[0], found.scalar, panel)
     # An open axis further out is a batch, which is too often 1 to fill a tile.
     candidates = [each for each in reusing if not each.is_open or each is reusing[-1]]
-    tiles = ((rows, *_register_tile(rows, axis, lanes, found, cpu)) for rows in candidates[::-1])
+    register_tile = partial(_register_tile, axis, lanes, found, sparse is not None, cpu)
+    tiles = ((rows, *register_tile(rows)) for rows in candidates[::-1])
     alone = None, 1, even_share(-(-size(axis) // lanes), 8), 0.0
     rows, height, vectors, _ = min(tiles, key=lambda each: each[-1], default=alone)
     tile = {axis: vectors * lanes} | ({} if rows is None else {rows: height})
@@ -194,10 +204,11 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     else:
         block = _row_blocks(reusing, tile, cpu.l2_bytes * 3 // 4 // (_row_length(found) * width))
         schedule = Schedule([*batch, axis, *reusing], axis, lanes, tile, block, panel, order)
+    schedule = replace(schedule, sparse=sparse)
     is_light = depth * size(axis) < count(reusing) * (_row_length(found) + size(axis))
     if rows is not None and panel is not None and is_fixed(panel) and is_light:
-        return _shared_by_rows(schedule, reusing)
-    return schedule
+        schedule = _shared_by_rows(schedule, reusing)
+    return replace(schedule, slab=slab_length(nest, schedule, cpu)) if reusing else schedule
 
 
 def _row_blocks(loops: Sequence[Var], tile: Mapping[Var, int], room: int) -> dict[Var, int]:
@@ -243,7 +254,7 @@ def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
 
 
 def _register_tile(
-    rows: Var, axis: Var, lanes: int, found: _Contraction, cpu: Cpu
+    axis: Var, lanes: int, found: _Contraction, is_sparse: bool, cpu: Cpu, rows: Var
 ) -> tuple[int, int, float]:
     """The rows and vectors of the cheapest tile that fits in registers, and its cost."""
     total = -(-size(axis) // lanes)
@@ -259,7 +270,15 @@ def _register_tile(
     def step_cost(height: int, vectors: int) -> float:
         crowded = 2 if height > 7 * sets else 1
         arithmetic = max((height + unpacking) * vectors, 8)
-        return arithmetic + (crowded * height + 2 * vectors + 2) / 4
+        loading = (crowded * height + 2 * vectors + 2) / 4
+        if not is_sparse:
+            return arithmetic + loading
+        waiting = vectors * cpu.vector_bytes / _BYTES_FROM_L2
+        return density(height) * (max(arithmetic, waiting) + loading + _FINDING_A_TERM)
+
+    def registers(height: int, vectors: int) -> int:
+        held = min(height, vectors) if is_sparse else vectors
+        return height * vectors * len(found.folds) + held + spare
 
     def cost(height: int, vectors: int) -> float:
         # What is left of an open axis is not known, so it counts as a part of a tile.
@@ -275,6 +294,6 @@ def _register_tile(
         (height, vectors, cost(height, vectors) / size(rows))
         for vectors in range(1, min(total, 6) + 1)
         for height in range(1, min(size(rows), 14) + 1)
-        if (height * len(found.folds) + 1) * vectors + spare <= cpu.registers
+        if registers(height, vectors) <= cpu.registers
     ]
     return min(options, key=lambda each: each[-1])

@@ -2,10 +2,10 @@
 
 from functools import reduce
 
-from ..planning.cpu import Cpu
-from ..planning.dots import BYTES, SMALL_BYTES, Dot
-from ..planning.nest import itemsize
-from .code import I32, Code, Value, constant, ir, lanes_of, stored_type
+from ...planning.cpu import Cpu
+from ...planning.dots import BYTES, SMALL_BYTES, Dot
+from ...planning.nest import itemsize
+from ..code import I32, Code, Value, constant, ir, lanes_of, stored_type
 
 _I16 = ir.IntType(16)
 _PAIRS_OF_BYTES = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}

@@ -6,16 +6,16 @@ from typing import cast
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ....dialects.core.affine import Affine
-from ....dialects.core.types import Array
-from ....dialects.te.evaluate import evaluate
-from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const, walk
-from ....dialects.te.primitives import FLOAT_FUNCTIONS
-from ....dialects.te.rewrite import substitute
-from ....dialects.te.simplify import simplify, to_affine
-from ....dialects.te.tensor import define, open_sizes, schedule
-from ....passes.weights import is_widened_weight
-from .nest import itemsize, most, sizes
+from .....dialects.core.affine import Affine
+from .....dialects.core.types import Array
+from .....dialects.te.evaluate import evaluate
+from .....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, const, walk
+from .....dialects.te.primitives import FLOAT_FUNCTIONS
+from .....dialects.te.rewrite import substitute
+from .....dialects.te.simplify import simplify, to_affine
+from .....dialects.te.tensor import define, open_sizes, schedule
+from .....passes.weights import is_widened_weight
+from ..nest import itemsize, most, sizes
 from .stages import rewrite_each
 
 _SMALL = 1 << 16

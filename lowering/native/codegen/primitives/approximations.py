@@ -6,7 +6,7 @@ The coefficients are minimax fits, lowest power first, on the ranges given besid
 import math
 from collections.abc import Callable, Sequence
 
-from .code import I32, Code, Value, constant, shaped_like
+from ..code import I32, Code, Value, constant, shaped_like
 
 # (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2.
 _EXP = (0.500000009, 0.166665196, 0.041666209, 0.00836882044, 0.00139503321)

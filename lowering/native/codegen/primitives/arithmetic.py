@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from functools import reduce
 from keyword import iskeyword
 
-from ....dialects.core.dtypes import DTYPES, is_float, is_narrow
-from ....dialects.te.expr import Call, Const, Expr
-from ..scheduling.functions import INTRINSICS, plain_exponent
+from .....dialects.core.dtypes import DTYPES, is_float, is_narrow
+from .....dialects.te.expr import Call, Const, Expr
+from ...planning.nest import LONGEST_FLOAT32_SUM
+from ...scheduling.functions import INTRINSICS, plain_exponent
+from ..code import I32, Code, Value, constant, element_of, ir, lanes_of, scalar_type, shaped_like
 from .approximations import APPROXIMATIONS
-from .code import I32, Code, Value, constant, element_of, ir, lanes_of, scalar_type, shaped_like
 from .narrow import bit_pattern, decode, encode
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
-LONGEST_FLOAT32_SUM = 1 << 13
-"""Past this many terms for one accumulator, rounding errors would add up to 1e-4."""
 
 
 def _plain_power(code: Code, x: Value, exponent: float) -> Value:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ....dialects.core.dtypes import DType
-from .code import BYTE, I32, Code, Value, constant, ir, shaped_like, stored_type
+from .....dialects.core.dtypes import DType
+from ..code import BYTE, I32, Code, Value, constant, ir, shaped_like, stored_type
 
 _MANTISSA, _BIAS = 23, 127
 """Of float32."""

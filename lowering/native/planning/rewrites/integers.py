@@ -13,10 +13,10 @@ from typing import cast
 
 import numpy as np
 
-from ....dialects import te
-from ....dialects.core.dtypes import DTYPES, computable, integer_range
-from ....dialects.core.types import Array
-from ....dialects.te.expr import (
+from .....dialects import te
+from .....dialects.core.dtypes import DTYPES, computable, integer_range
+from .....dialects.core.types import Array
+from .....dialects.te.expr import (
     Call,
     Compute,
     Const,
@@ -32,13 +32,13 @@ from ....dialects.te.expr import (
     loads,
     walk,
 )
-from ....dialects.te.rewrite import Rewriter, substitute
-from ....dialects.te.simplify import simplify, simplify_node, to_affine
-from ....dialects.te.tensor import axes_over, define, schedule
+from .....dialects.te.rewrite import Rewriter, substitute
+from .....dialects.te.simplify import simplify, simplify_node, to_affine
+from .....dialects.te.tensor import axes_over, define, schedule
+from ..cpu import Cpu
+from ..dots import WORD, Dot, dots_of
+from ..nest import count, divisions, itemsize, shape_of, size, sole_variable
 from .constants import read_constant
-from .cpu import Cpu
-from .dots import WORD, Dot, dots_of
-from .nest import count, divisions, itemsize, shape_of, size, sole_variable
 from .quantized import ZERO, Quantized, QuantizedReader, is_small
 from .stages import rewrite_each
 

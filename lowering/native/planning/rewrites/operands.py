@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ....dialects.core.dtypes import known_to_numpy
-from ....dialects.core.types import Array
-from ....dialects.te.expr import Call, Compute, Const, Expr, FoldResult, Load, Tensor, load, walk
-from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.tensor import rebuild, schedule
-from ...stages.fusion import is_view
+from .....dialects.core.dtypes import known_to_numpy
+from .....dialects.core.types import Array
+from .....dialects.te.expr import Call, Compute, Const, Expr, FoldResult, Load, Tensor, load, walk
+from .....dialects.te.rewrite import Rewriter
+from .....dialects.te.tensor import rebuild, schedule
+from ....stages.fusion import is_view
+from ..cpu import Cpu
+from ..nest import count
 from .constants import is_cheap, widens
-from .cpu import Cpu
-from .nest import count
 from .stages import rewrite_each
 
 _FEW_ROWS = 8

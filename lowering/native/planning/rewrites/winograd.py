@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....dialects import te
-from ....dialects.core.types import Array
-from ....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, call, const
-from ....dialects.te.rewrite import substitute
-from ....dialects.te.simplify import simplify
+from .....dialects import te
+from .....dialects.core.types import Array
+from .....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, call, const
+from .....dialects.te.rewrite import substitute
+from .....dialects.te.simplify import simplify
+from ..cpu import Cpu
+from ..nest import FINITE_OR, Table, count, extent, extents, size
 from .constants import read_constant
-from .cpu import Cpu
-from .nest import FINITE_OR, Table, count, extent, extents, size
 from .stages import rewrite_each
 
 # Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from ....dialects.te.expr import Compute, Tensor
-from ....dialects.te.rewrite import Rewriter, Visit
-from ....dialects.te.tensor import rebuild, redirect, schedule
+from .....dialects.te.expr import Compute, Tensor
+from .....dialects.te.rewrite import Rewriter, Visit
+from .....dialects.te.tensor import rebuild, redirect, schedule
 
 
 def rewrite_each(

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....dialects import te
-from ....dialects.core.dtypes import DTYPES, computable, integer_range, is_float
-from ....dialects.core.types import Array
-from ....dialects.te.expr import Call, Compute, Const, Expr, Load, Tensor, call, const, load
-from ....dialects.te.rewrite import Rewriter
-from ....dialects.te.simplify import simplify_node, to_affine
-from ....dialects.te.tensor import define
-from .nest import shape_of
+from .....dialects import te
+from .....dialects.core.dtypes import DTYPES, computable, integer_range, is_float
+from .....dialects.core.types import Array
+from .....dialects.te.expr import Call, Compute, Const, Expr, Load, Tensor, call, const, load
+from .....dialects.te.rewrite import Rewriter
+from .....dialects.te.simplify import simplify_node, to_affine
+from .....dialects.te.tensor import define
+from ..nest import shape_of
 
 _EXACT = ("int16", "int32", "int64", "float32", "float64")
 """The dtypes that hold every difference of two small integers."""

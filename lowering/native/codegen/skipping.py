@@ -1,0 +1,68 @@
+"""Emits a sum's loop so that it visits only the terms in which some row of the tile is not 0.
+
+The terms are taken a *word* at a time. A mask has a bit for each, and the loop runs over its set
+bits. A term that is left out would have added 0.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from ....dialects.te.expr import Load, Var
+from ..planning.nest import size
+from ..scheduling.sparse import word_length
+from .access import Memory
+from .code import BIT, I32, I64, Value, constant, ir, shaped_like
+from .rows import FoldStep
+from .sizes import Integer
+from .tile import Span, TileScope
+
+
+def nonzero_loop(
+    memory: Memory,
+    sparse: Load,
+    axis: Var,
+    on_skipped: Callable[[Integer], None],
+    step: FoldStep,
+    scope: TileScope,
+    totals: Sequence[Value],
+) -> Sequence[Value]:
+    """`on_skipped` is called for each word, with the number of its terms that are left out."""
+    code, builder, part = memory.code, memory.builder, scope.slab.get(axis, Span(length=size(axis)))
+    word, stop = word_length(part.length), builder.add(part.start, I64(part.length))
+
+    def mask_at(start: Value) -> list[Value]:
+        across = replace(scope.inside({axis: Span(start, word)}), lane_axis=axis)
+        return [_nonzeros(memory, across, sparse, axis)]
+
+    def has_terms(carried: Sequence[Value]) -> Value:
+        return builder.icmp_unsigned("!=", carried[0], I64(0))
+
+    def take_word(start: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        def take_term(_: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            mask, *totals = carried
+            term = builder.add(start, code.intrinsic("cttz", mask, BIT(1)))
+            rest = builder.and_(mask, builder.sub(mask, I64(1)))
+            return [rest, *step(scope.inside({axis: Span(term)}), totals)]
+
+        # The next mask comes first, to be ready when this loop ends at a mispredicted branch.
+        following = builder.add(start, I64(word))
+        has_more = builder.icmp_signed("<", following, stop)
+        later = code.either(has_more, partial(mask_at, following), lambda: [I64(0)])
+        on_skipped(Integer(code, builder.sub(I64(word), code.intrinsic("ctpop", carried[0]))))
+        terms = partial(code.carry, I64(0), I64(1), 0, carried, take_term, has_terms)
+        return [*later, *code.either(has_terms(carried), terms, lambda: carried)[1:]]
+
+    return code.carry(part.start, stop, word, [*mask_at(part.start), *totals], take_word)[1:]
+
+
+def _nonzeros(memory: Memory, scope: TileScope, sparse: Load, axis: Var) -> Value:
+    """A bit for each term of a word. It goes vector by vector, as the sums hold most registers."""
+    builder, rows, mask = memory.builder, scope.points(sparse.free - {axis}, {}), I64(0)
+    for first in range(0, scope.spans[axis].length, scope.lanes):
+        values = (memory.load(scope, sparse, {**row, axis: first}) for row in rows)
+        bits = reduce(builder.or_, (builder.bitcast(e, shaped_like(I32, e)) for e in values))
+        is_zero = builder.icmp_unsigned("==", bits, constant(bits.type, 0))
+        zeros = builder.zext(builder.bitcast(is_zero, ir.IntType(scope.lanes)), I64)
+        mask = builder.or_(mask, builder.shl(zeros, I64(first)))
+    return builder.and_(builder.not_(mask), constant(I64, (1 << scope.spans[axis].length) - 1))

@@ -1,0 +1,1 @@
+"""Rewrites of stages, which come before fusion."""
