@@ -94,11 +94,11 @@ class Code:
         module: Any,
         name: str,
         arguments: Sequence[Type],
-        has_ldexp: bool = False,
+        has_avx512: bool = False,
         result: Type = VOID,
     ) -> None:
-        self.has_ldexp = has_ldexp
-        """Whether one instruction multiplies a vector by powers of two."""
+        self.has_avx512 = has_avx512
+        """Whether masks are free, and one instruction multiplies a vector by powers of two."""
         self.module = module
         self.function = ir.Function(module, ir.FunctionType(result, arguments), name)
         self.function.attributes.add("nounwind")
@@ -167,6 +167,9 @@ class Code:
         elif active == 1:
             # For AVX-512, LLVM stores a single masked lane at its width before a truncation.
             self.builder.store(self.builder.extract_element(value, I32(0)), pointer, align=1)
+        elif isinstance(active, int) and not self.has_avx512:
+            # AVX2's masked stores take dozens of steps on AMD's processors.
+            self.builder.store(self.shuffle(value, value, range(active)), pointer, align=1)
         else:
             mask = self.first_lanes(active, value.type.count)
             self.call(f"llvm.masked.store.{_suffix(value.type)}.p0", VOID, value, pointer, mask)

@@ -78,7 +78,7 @@ class _Floats:
         builder, (n, word) = self.builder, self.nearest(x, 1 / math.log(2), 2 * _BIAS)
         rest = self.fma(n, -_LN2_LOW, self.fma(n, -_LN2_HIGH, x))
         fraction = self.polynomial(rest, (1, 1, *_EXP))
-        if self.code.has_ldexp:
+        if self.code.has_avx512:
             return self.code.ldexp(
                 fraction, builder.sub(word, self.integer(_ROUNDER_BITS + 2 * _BIAS))
             )
