@@ -44,6 +44,7 @@ from .tile import Point, Span, TileScope
 
 _RUN = 1 << 9
 _LONGEST_STEP = 100
+_MOST_INTERLEAVED = 4
 
 
 class Emitter:
@@ -130,7 +131,7 @@ class Emitter:
             if scope.key(node, p) not in scope.known
         ]
         others = [p for p in waiting if scope.key(node, p) != scope.key(node, point)]
-        count = min(1 << (len(others) + 1).bit_length() - 1, self.cpu.registers // 8)
+        count = min(1 << (len(others) + 1).bit_length() - 1, _MOST_INTERLEAVED)
         points, lanes = [point, *others[: count - 1]], scope.lanes
         parts = [self._operand(scope, node.operands[0], each, True) for each in points]
         while len(parts) > 1:

@@ -187,8 +187,8 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
         return None
     lanes = lanes_for(size(axis), lanes)
     sparse = None
-    if len(found.folds) == 1 and panel is not None and panel is vector and size(axis) > lanes:
-        sparse = sparse_operand(found.folds[0], found.scalar, panel)
+    if reusing and size(axis) > lanes and len(found.folds) == 1 and panel is vector:
+        sparse = sparse_operand(found.folds[0], found.scalar, cast(Load, panel))
     # An open axis further out is a batch, which is too often 1 to fill a tile.
     candidates = [each for each in reusing if not each.is_open or each is reusing[-1]]
     register_tile = partial(_register_tile, axis, lanes, found, sparse is not None, cpu)
@@ -208,7 +208,7 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     is_light = depth * size(axis) < count(reusing) * (_row_length(found) + size(axis))
     if rows is not None and panel is not None and is_fixed(panel) and is_light:
         schedule = _shared_by_rows(schedule, reusing)
-    return replace(schedule, slab=slab_length(nest, schedule, cpu)) if reusing else schedule
+    return replace(schedule, slab=slab_length(nest, schedule, cpu))
 
 
 def _row_blocks(loops: Sequence[Var], tile: Mapping[Var, int], room: int) -> dict[Var, int]:
