@@ -168,7 +168,8 @@ class Emitter:
             results = [self.rows.fold(scope, node, at, lanes) for at in points]
         elif reduction:
             if self._skips(scope, reduction[1]):
-                points = _holding_fewer(scope, points)
+                # Vector by vector, so that registers hold the scalars and just one vector.
+                points = sorted(points, key=lambda at: at.get(cast(Var, scope.lane_axis), 0))
             results = [[each] for each in self._reduced(scope, node, *reduction, points)]
         else:
             results = self._carried(scope, node, points)
@@ -332,13 +333,6 @@ class Emitter:
 
         inits = [self._operand(scope, e, at, is_vector) for at in points for e in fold.inits]
         return in_groups(self._loops(scope, fold.axes, inits, step), len(fold.inits))
-
-
-def _holding_fewer(scope: TileScope, points: Sequence[Point]) -> Sequence[Point]:
-    """Orders a wide tile by its vectors, so that registers hold its few scalars and one vector."""
-    axis = cast(Var, scope.lane_axis)
-    is_wide = len({each.get(axis, 0) for each in points}) ** 2 > len(points)
-    return sorted(points, key=lambda each: each.get(axis, 0)) if is_wide else points
 
 
 _UNROLLED = Span()

@@ -277,7 +277,8 @@ def _register_tile(
         return density(height) * (max(arithmetic, waiting) + loading + _FINDING_A_TERM)
 
     def registers(height: int, vectors: int) -> int:
-        held = min(height, vectors) if is_sparse else vectors
+        # In a loop that skips, LLVM loads all scalars first, and with 32 registers all vectors too.
+        held = height + (vectors - 1) * (cpu.registers > 16) if is_sparse else vectors
         return height * vectors * len(found.folds) + held + spare
 
     def cost(height: int, vectors: int) -> float:
