@@ -235,11 +235,13 @@ class _KernelWriter:
         calls = (node for node in walk([self.nest.value]) if isinstance(node, Call))
         is_large = len(scope.points(set(self.nest.axes), {})) > _MOST_UNROLLED_EPILOGUES
         if len(rows) == 1 and is_large and self.nest.folds() and any(map(is_approximated, calls)):
+            for fetcher in self.fetchers:
+                fetcher.fetch(0, 1)
             self._row_by_row(scope, rows[0])
         else:
-            self._finish(scope)
+            self._finish(scope, self.fetchers)
 
-    def _finish(self, scope: TileScope) -> None:
+    def _finish(self, scope: TileScope, fetchers: Sequence[Fetcher] = ()) -> None:
         nest, points = self.nest, scope.points(set(self.nest.axes), {})
         values = [self.emitter.value(scope, nest.value, point) for point in points]
         if self.realigner is None:
@@ -249,7 +251,7 @@ class _KernelWriter:
             stores = self.realigner.take(scope, points, values)
         for index, each in enumerate(stores):
             each()
-            for fetcher in self.fetchers:  # a few at a time, as a burst would stall the loads
+            for fetcher in fetchers:  # a few at a time, as a burst would stall the loads
                 fetcher.fetch(index, len(stores))
 
     def _row_by_row(self, scope: TileScope, row: Var) -> None:

@@ -125,6 +125,7 @@ def next_block_fetchers(
 ) -> list[Fetcher]:
     """`corner` is where the next task starts. A prefetch past a buffer's end does no harm."""
     fetchers: list[Fetcher] = []
+    corner = corner.inside({axis: Span() for fold in nest.folds() for axis in fold.axes})
     for access in schedule.fetched:
         is_target = access is nest.target
         lines = _ends if is_target and schedule.stores is Stores.REALIGNED else _lines
@@ -140,10 +141,8 @@ def next_block_fetchers(
 def _runs(access: Load, schedule: Schedule) -> list[tuple[int, int]]:
     """The first and last byte of each contiguous run that a task touches, from its start."""
     width = itemsize(access.dtype)
-    steps = (
-        np.arange(min(schedule.block_length(a), size(a))) * (stride(access, a) or 0) * width
-        for a in access.free
-    )
+    box = {axis: min(schedule.block_length(axis), size(axis)) for axis in schedule.order}
+    steps = (np.arange(box.get(a, size(a))) * (stride(access, a) or 0) * width for a in access.free)
     touched = np.sort(reduce(np.add.outer, steps), axis=None)
     runs = np.split(touched, np.flatnonzero(np.diff(touched) > CACHE_LINE) + 1)
     return [(int(run[0]), int(run[-1]) + width - 1) for run in runs]

@@ -7,12 +7,13 @@ enough for one task.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ....dialects.core.sizes import SizeLike, typical
 from ....dialects.te.expr import Var
 from ..planning.chains import Chain
 from ..planning.cpu import CACHE_LINE, Cpu
+from ..planning.memory import Pointer
 from ..planning.nest import extents, itemsize, most
 from .plan import THREADS, Kernel
 from .schedule import Schedule, Stores, even_share, parts
@@ -68,7 +69,8 @@ def _row_length(kernel: Kernel, rows: Var) -> SizeLike:
 
 def _can_join(kernel: Kernel, rows: Var) -> bool:
     schedule = kernel.schedule
-    is_plain = schedule.stores is Stores.CACHED and not schedule.fetched
+    is_in_boxes = bool(schedule.fetched) and not kernel.nest.folds()
+    is_plain = schedule.stores is Stores.CACHED and not is_in_boxes
     return is_plain and all(schedule.tile_length(each) == 1 for each in _outer(kernel, rows))
 
 
@@ -78,12 +80,8 @@ def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
     for axis in axes[len(outer) + 1 :]:
         tile = schedule.tile_length(axis)
         lengths[axis] = tile * max(parts(min(most([axis]), _LONGEST_TASK), tile), 1)
+    fetched = [e for e in schedule.fetched if cast(Pointer, e.tensor).buffer.row_length is None]
+    schedule = replace(schedule, fetched=fetched, slab=None)
     return replace(
-        schedule,
-        block=lengths,
-        task_order=axes,
-        panel=None,
-        slab=None,
-        grows=False,
-        rows=(rows, granule),
+        schedule, block=lengths, task_order=axes, panel=None, grows=False, rows=(rows, granule)
     )

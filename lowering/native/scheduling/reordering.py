@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ....dialects.core.sizes import typical
 from ....dialects.te.expr import Load, Var
 from ..planning.cpu import CACHE_LINE, Cpu
 from ..planning.memory import Pointer
@@ -18,6 +19,7 @@ from .schedule import Schedule, Stores, even_share, lanes_for
 _STREAMED_CACHES = 16
 """A result this many times the size of L2 is evicted from L3 before it is read."""
 _BOXES_IN_CACHE = 8
+_LARGEST_WINDOW = 49
 _LONGEST_SHORT_ROW = 16 * CACHE_LINE
 _SHORTEST_REALIGNED_ROW = 12 * CACHE_LINE
 _REALIGNED_ASPECT = 4
@@ -48,6 +50,19 @@ def in_patches(nest: LoopNest, tiled: Schedule, cpu: Cpu) -> Schedule | None:
     if _stores(nest, cpu) is Stores.STREAMED:
         tiled = replace(tiled, stores=Stores.STREAMED)
     return _in_boxes(nest, tiled, source, cpu)
+
+
+def with_windows_fetched(nest: LoopNest, tiled: Schedule, cpu: Cpu) -> Schedule:
+    """A pool or a depthwise convolution reads several rows at once, a part of a line at a time.
+
+    Hardware prefetchers follow that poorly, which shows if the rows come from beyond L2.
+    """
+    strided = (each for each in nest.accesses()[1:] if _is_strided(each) and not nest.is_open)
+    windows = (e for e in strided if 1 < count(e.free - {*nest.axes}) <= _LARGEST_WINDOW)
+    large = [
+        e for e in windows if typical(e.tensor.spec.count) * itemsize(e.dtype) > 2 * cpu.l2_bytes
+    ]
+    return replace(tiled, fetched=large)
 
 
 def _stores(nest: LoopNest, cpu: Cpu) -> Stores:

@@ -27,7 +27,7 @@ from ..planning.nest import (
 from ..planning.zeros import density
 from .functions import is_library_call
 from .packing import can_pack, is_fixed
-from .reordering import in_patches, transposition
+from .reordering import in_patches, transposition, with_windows_fetched
 from .schedule import Schedule, even_share, lanes_for, parts, with_tasks
 from .sparse import slab_length, sparse_operand
 
@@ -132,7 +132,8 @@ def _plain(nest: LoopNest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Sched
     lanes = lanes_for(size(axis), lanes)
     vectors = -(-size(axis) // lanes)
     rows = nest.axes[-2] if len(nest.axes) > 1 else None
-    if folds and rows is not None and _overlap(folds, rows):
+    is_window = rows is not None and _overlap(folds, rows)
+    if rows is not None and is_window:
         tile = {axis: lanes, rows: even_share(size(rows), 8)}
     elif _length(nest.value) > _LONGEST_REPEATED_CODE:
         tile = {axis: lanes}
@@ -141,6 +142,8 @@ def _plain(nest: LoopNest, folds: Sequence[Fold], lanes: int, cpu: Cpu) -> Sched
     across = (e for fold in folds for e in loads(fold.steps) if stride(e, axis) not in (0, 1))
     panel = next((each for each in across if _panel(each, axis, reuse=0) is not None), None)
     schedule = Schedule(nest.axes, axis, lanes, tile, panel=panel)
+    if is_window and panel is None:
+        schedule = with_windows_fetched(nest, schedule, cpu)
     patches = None if folds else in_patches(nest, schedule, cpu)
     return patches or with_tasks(nest, schedule)
 
