@@ -1,18 +1,16 @@
 """Emits an expression for each point of a tile, computing common subexpressions once."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, cast
+from typing import cast
 
 from ....dialects.core.dtypes import is_float
 from ....dialects.te.expr import (
     Call,
     Const,
     Expr,
-    Fold,
     FoldResult,
     Load,
     OpenSize,
@@ -24,40 +22,40 @@ from ....dialects.te.expr import (
 from ....dialects.te.simplify import node_of, to_affine
 from ..planning.cpu import Cpu
 from ..planning.dots import DOTS, has_dot
-from ..planning.nest import FINITE_OR, LONGEST_FLOAT32_SUM, Table, count, extent, most, size, sizes
+from ..planning.nest import FINITE_OR, Table, count, extent, sizes
 from ..scheduling.functions import is_approximated
+from ..scheduling.schedule import Schedule
 from ..scheduling.scheduler import LONGEST_UNROLLED_FOLD, runs_along
 from .access import Memory
 from .code import I64, Code, Value, constant, ir, lanes_of, scalar_type, vector_constant
 from .primitives.arithmetic import (
-    accumulator_dtype,
     apply,
     convert,
     emit_call,
     emit_constant,
 )
 from .primitives.dot_products import add_dot
+from .reductions import TileFolds
 from .rows import FoldStep, RowFolds, in_groups
-from .sizes import Integer, Sizes, value_of
-from .skipping import nonzero_loop
+from .sizes import Sizes
 from .tile import Point, Span, TileScope
 
-_RUN = 1 << 9
-_LONGEST_STEP = 100
 _MOST_INTERLEAVED = 4
 
 
 class Emitter:
     def __init__(
-        self, code: Code, pointers: Mapping[Tensor, Value], sizes: Sizes, cpu: Cpu
+        self,
+        code: Code,
+        pointers: Mapping[Tensor, Value],
+        sizes: Sizes,
+        schedule: Schedule,
+        cpu: Cpu,
     ) -> None:
         self.code, self.builder, self.cpu = code, code.builder, cpu
         self.sizes, self.memory = sizes, Memory(code, pointers, sizes, self.value)
         self.rows = RowFolds(self.memory, cpu, self._operand, self._combine, self._loops)
-        self.on_step: Callable[[Fold, Integer | None], None] = lambda fold, skipped: None
-        """Called in each step of a fold's innermost loop, and with any number that it skips."""
-        self.sparse: Load | None = None
-        """The operand whose zeros a sum skips."""
+        self.tiles = TileFolds(self.memory, schedule, self._operand, self._combine, self._loops)
 
     def value(self, scope: TileScope, node: Expr, point: Point) -> Value:
         """A vector if `node` depends on the lane axis, and else a scalar."""
@@ -167,10 +165,7 @@ class Emitter:
         if not scope.is_vector(node) and runs_along(fold, lanes):
             results = [self.rows.fold(scope, node, at, lanes) for at in points]
         elif reduction:
-            if self._skips(scope, reduction[1]):
-                # Vector by vector, so that registers hold the scalars and just one vector.
-                points = sorted(points, key=lambda at: at.get(cast(Var, scope.lane_axis), 0))
-            results = [[each] for each in self._reduced(scope, node, *reduction, points)]
+            results = [[each] for each in self.tiles.reduce(scope, node, points)]
         else:
             results = self._carried(scope, node, points)
         siblings = fold_results(fold.axes, fold.accumulators, fold.inits, fold.steps)
@@ -243,81 +238,8 @@ class Emitter:
 
         if axes[0] in scope.slab:
             return body(scope.slab[axes[0]].start, values)
-        return self.code.carry_if_any(I64(0), self._end(axes[0]), 1, values, body)
-
-    def _end(self, axis: Var) -> Value:
-        return self.sizes.value(extent(axis))
-
-    def _reduced(
-        self,
-        scope: TileScope,
-        node: FoldResult,
-        primitive: str,
-        term: Expr,
-        points: Sequence[Point],
-    ) -> Sequence[Value]:
-        """Emits one reduction loop, with an accumulator for each point of the tile."""
-        fold, is_vector = node.fold, scope.is_vector(node)
-        # Unrolled, the taps along a row share their loads with the neighbouring points.
-        *looped, last = fold.axes
-        is_short = size(last) <= LONGEST_UNROLLED_FOLD and size(last) * len(points) <= _LONGEST_STEP
-        is_short &= not last.is_open
-        axes, taps = (looped, range(size(last))) if is_short else (fold.axes, [0])
-
-        def step(inside: TileScope, totals: Sequence[Value]) -> Sequence[Value]:
-            inside = inside.inside({last: _UNROLLED} if is_short else {})
-            for tap in taps:
-                self.on_step(fold, None)
-                totals = [
-                    self._combine(inside, primitive, total, term, {**at, last: tap}, node.dtype)
-                    for total, at in zip(totals, points)
-                ]
-            return totals
-
-        inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
-        if self._skips(scope, term):
-            skip = partial(self.on_step, fold)
-            words = partial(nonzero_loop, self.memory, cast(Load, self.sparse), last, skip, step)
-            return self._loops(scope, looped, inits, words)
-        if accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
-            return self._loops(scope, axes, inits, step)
-        in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
-        terms: Any = math.prod(map(self.sizes.length, fold.axes))
-        if isinstance(terms, int):
-            return in_runs()
-        is_long = self.builder.icmp_unsigned(">", value_of(terms), I64(LONGEST_FLOAT32_SUM))
-        return self.code.either(is_long, in_runs, partial(self._loops, scope, axes, inits, step))
-
-    def _skips(self, scope: TileScope, term: Expr) -> bool:
-        return scope.is_vector(term) and any(each is self.sparse for each in term.operands)
-
-    def _summed_in_runs(
-        self, scope: TileScope, axes: Sequence[Var], inits: Sequence[Value], step: FoldStep
-    ) -> list[Value]:
-        """Splits a long float32 sum into short partial sums, and adds those in float64."""
-        code, zeros = self.code, [constant(each.type, 0) for each in inits]
-        cut = max(n for n in range(len(axes)) if most(axes[n:]) > _RUN)
-        axis, inner, run = axes[cut], axes[cut + 1 :], _RUN // most(axes[cut + 1 :])
-
-        def add_run(inside: TileScope, start: Value, totals: Sequence[Value]) -> list[Value]:
-            def body(position: Value, sums: Sequence[Value]) -> Sequence[Value]:
-                return self._loops(inside.inside({axis: Span(position)}), inner, sums, step)
-
-            stop = code.intrinsic("smin", self.builder.add(start, I64(run)), self._end(axis))
-            sums = [
-                convert(code, e, "float32", "float64")
-                for e in code.carry(start, stop, 1, zeros, body)
-            ]
-            return [self.builder.fadd(*pair) for pair in zip(totals, sums)]
-
-        def add_runs(inside: TileScope, totals: Sequence[Value]) -> Sequence[Value]:
-            return code.carry_if_any(I64(0), self._end(axis), run, totals, partial(add_run, inside))
-
-        wide = [convert(code, each, "float32", "float64") for each in inits]
-        return [
-            convert(code, e, "float64", "float32")
-            for e in self._loops(scope, axes[:cut], wide, add_runs)
-        ]
+        end = self.sizes.value(extent(axes[0]))
+        return self.code.carry_if_any(I64(0), end, 1, values, body)
 
     def _carried(
         self, scope: TileScope, node: FoldResult, points: Sequence[Point]

@@ -100,8 +100,7 @@ class _KernelWriter:
         self.code, self.builder, nest, schedule = code, code.builder, kernel.nest, kernel.schedule
         self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
         pointers = {each: _pointer(code, index) for index, each in enumerate(nest.tensors())}
-        self.emitter = Emitter(code, pointers, self.sizes, cpu)
-        self.emitter.sparse = schedule.sparse
+        self.emitter = Emitter(code, pointers, self.sizes, schedule, cpu)
         self.slabs = Slabs(self.emitter, nest, schedule) if schedule.slab else None
         self.task = Integer(code, code.function.args[2])
         self.lengths = _task_lengths(nest, schedule, self.sizes)

@@ -46,26 +46,26 @@ def fetch_next_panel(
     else:
         nbytes_per_step = math.prod(map(schedule.tile_length, panel.free)) * itemsize(panel.dtype)
         # Enough for a task of two tiles. More prefetches would slow the many-row tasks.
-        reach = max(nbytes_per_step // 2, CACHE_LINE)
-        advance = Integer(code, code.intrinsic("smin", advance.value, I64(reach)))
+        reach = max(nbytes_per_step // 2, 1)
+        advance = Integer(code, code.intrinsic("smin", advance.value, I64(max(reach, CACHE_LINE))))
 
-    def on_step(current: Fold, skipped: Integer | None) -> None:
+    def on_terms(current: Fold, terms: int | Integer) -> None:
         if current is not folds[0]:
             return
         position = code.builder.load(cursor, typ=POINTER)
-        distance = value_of(advance if skipped is None else skipped * advance)
+        distance = value_of(terms * advance)
 
         def fetch(byte: Value | int) -> None:
             code.prefetch(code.offset(position, byte))
 
-        if skipped is None:
-            for byte in range(0, reach, CACHE_LINE):
+        if isinstance(terms, int):
+            for byte in range(0, reach * terms, CACHE_LINE):
                 fetch(byte)
         else:
             code.repeat(I64(0), distance, CACHE_LINE, fetch)
         code.builder.store(code.offset(position, distance), cursor)
 
-    emitter.on_step = on_step
+    emitter.tiles.on_terms = on_terms
 
 
 def fetch_epilogue(emitter: Emitter, nest: LoopNest, schedule: Schedule, scope: TileScope) -> None:

@@ -21,16 +21,14 @@ from .tile import Point, Span, TileScope, masked_span
 _VECTORS_ALONG_A_ROW = 4
 
 FoldStep = Callable[[TileScope, Sequence[Value]], Sequence[Value]]
+Operand = Callable[[TileScope, Expr, Point, bool], Value]
+Combine = Callable[[TileScope, str, Value, Expr, Point, str], Value]
+Loops = Callable[[TileScope, Sequence[Var], Sequence[Value], FoldStep], Sequence[Value]]
 
 
 class RowFolds:
     def __init__(
-        self,
-        memory: Memory,
-        cpu: Cpu,
-        operand: Callable[[TileScope, Expr, Point, bool], Value],
-        combine: Callable[[TileScope, str, Value, Expr, Point, str], Value],
-        loops: Callable[[TileScope, Sequence[Var], Sequence[Value], FoldStep], Sequence[Value]],
+        self, memory: Memory, cpu: Cpu, operand: Operand, combine: Combine, loops: Loops
     ) -> None:
         """The three functions are the emitter's own."""
         self.code, self.builder, self.sizes = memory.code, memory.builder, memory.sizes

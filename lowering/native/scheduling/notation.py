@@ -66,7 +66,7 @@ def parse_schedule(text: str, nest: LoopNest, chosen: Schedule, cpu: Cpu) -> Sch
         return chosen
     _check(nest, wanted, widest)
     if vector is chosen.lane_axis:
-        wanted = replace(wanted, panel=chosen.panel)
+        wanted = replace(wanted, panel=chosen.panel, unrolls=chosen.unrolls)
     if chosen.grows or any(ours is not theirs for ours, theirs in zip(order, chosen.order)):
         return with_tasks(nest, wanted)
     # The scheduler sized its tasks for the caches, so they are only rounded to whole tiles.

@@ -48,6 +48,9 @@ class Schedule:
     """In a chain: the innermost loop over rows, and what a task's length is a multiple of."""
     sparse: Load | None = None
     """The operand of a contraction whose zeros are skipped."""
+    unrolls: bool = False
+    """Whether a contraction takes a few terms in each trip. That gains little on a core of its
+    own, but a tenth or more where another thread shares the core, as in a virtual machine."""
     slab: int | None = None
     """If set, a task adds so many of a sum's terms to all its tiles before it takes the next."""
 
@@ -77,6 +80,7 @@ class Schedule:
             self.lanes,
             self.panel is None,
             self.sparse is None,
+            self.unrolls,
             self.slab,
             self.stores,
             len(self.fetched),

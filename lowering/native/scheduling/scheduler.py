@@ -33,6 +33,8 @@ from .sparse import slab_length, sparse_operand
 
 _LONGEST_REPEATED_CODE = 40
 LONGEST_UNROLLED_FOLD = 9
+_MANY_PRODUCTS = 1 << 18
+"""With fewer, a kernel does not repay the time to compile a longer loop. Nor do dots."""
 # In the time of one vector multiply-add.
 _BYTES_FROM_L2 = 11
 _FINDING_A_TERM = 4
@@ -207,7 +209,8 @@ def _contraction(nest: LoopNest, found: _Contraction, lanes: int, cpu: Cpu) -> S
     else:
         block = _row_blocks(reusing, tile, cpu.l2_bytes * 3 // 4 // (_row_length(found) * width))
         schedule = Schedule([*batch, axis, *reusing], axis, lanes, tile, block, panel, order)
-    schedule = replace(schedule, sparse=sparse)
+    unrolls = count(nest.axes) * depth > _MANY_PRODUCTS and not has_dot(found.folds[0].steps[0])
+    schedule = replace(schedule, sparse=sparse, unrolls=unrolls)
     is_light = depth * size(axis) < count(reusing) * (_row_length(found) + size(axis))
     if rows is not None and panel is not None and is_fixed(panel) and is_light:
         schedule = _shared_by_rows(schedule, reusing)
