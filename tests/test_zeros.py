@@ -57,7 +57,7 @@ def test_sums_are_exact_for_any_share_of_zeros(terms, columns, cpu):
     spec = rx.TensorSpec(("rows", terms))
     assert skips(layer, spec)
     run = on_native(rx.trace(layer, spec), 3, cpu, True)
-    for rows, shift in [(0, 0), (1, 0), (7, -100), (7, 100), (50, -4), (701, -1)]:
+    for rows, shift in [(0, 0), (1, 0), (7, -100), (7, 100), (50, -4), (50, 3), (701, -1)]:
         x = integers(rows, terms) + shift
         np.testing.assert_array_equal(run([x])[0], np.maximum(x, 0) @ weights + bias)
 

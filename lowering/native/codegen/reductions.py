@@ -63,14 +63,13 @@ class TileFolds:
         is_short = not last.is_open and size(last) <= longest
         axes, step = (outer, add_all) if is_short else (fold.axes, partial(add, 1))
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
-        plainly = partial(self._loops, scope, axes, inits, step)
+        row = None
+        if self.schedule.unrolls and not is_short and len(points) in _POINTS_TO_UNROLL:
+            row = partial(self._unrolled, last, _UNROLLED_STEP // len(points), add)
         if skips:
             skip = partial(self.on_terms, fold)
-            words = partial(nonzero_loop, self.memory, cast(Load, sparse), last, skip, step)
-            plainly = partial(self._loops, scope, outer, inits, words)
-        elif self.schedule.unrolls and not is_short and len(points) in _POINTS_TO_UNROLL:
-            trips = partial(self._unrolled, last, _UNROLLED_STEP // len(points), add)
-            plainly = partial(self._loops, scope, outer, inits, trips)
+            row = partial(nonzero_loop, self.memory, cast(Load, sparse), last, skip, step, row)
+        plainly = partial(self._loops, scope, outer if row else axes, inits, row or step)
         if accumulator_dtype(primitive, term, most(fold.axes)) == node.dtype:
             return plainly()
         in_runs = partial(self._summed_in_runs, scope, axes, inits, step)
@@ -84,12 +83,13 @@ class TileFolds:
         self, axis: Var, most: int, add: _AddTerms, scope: TileScope, totals: Sequence[Value]
     ) -> Sequence[Value]:
         """Takes up to `most` terms in each trip, and then the rest one by one."""
-        length = self.sizes.length(axis)
+        part = scope.slab.get(axis)
+        start, length = (part.start, part.length) if part else (I64(0), self.sizes.length(axis))
         evenly = (n for n in range(most, 2, -1) if isinstance(length, int) and length % n == 0)
         terms = next(evenly, most)
 
-        def trip(terms: int, start: Value, totals: Sequence[Value]) -> Sequence[Value]:
-            return add(terms, scope.inside({axis: Span(start)}), totals)
+        def trip(terms: int, offset: Value, totals: Sequence[Value]) -> Sequence[Value]:
+            return add(terms, scope.inside({axis: Span(self.builder.add(start, offset))}), totals)
 
         whole = value_of(length // terms * terms)
         totals = self.code.carry_if_any(I64(0), whole, terms, totals, partial(trip, terms))

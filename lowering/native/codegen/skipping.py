@@ -24,10 +24,14 @@ def nonzero_loop(
     axis: Var,
     on_skipped: Callable[[Integer], None],
     step: FoldStep,
+    unrolled: FoldStep | None,
     scope: TileScope,
     totals: Sequence[Value],
 ) -> Sequence[Value]:
-    """`on_skipped` is called for each word, with the number of its terms that are left out."""
+    """`on_skipped` is called for each word, with the number of its terms that are left out.
+
+    A word with few zeros is quicker in the `unrolled` loop, if there is one.
+    """
     code, builder, part = memory.code, memory.builder, scope.slab.get(axis, Span(length=size(axis)))
     word, stop = word_length(part.length), builder.add(part.start, I64(part.length))
 
@@ -49,9 +53,18 @@ def nonzero_loop(
         following = builder.add(start, I64(word))
         has_more = builder.icmp_signed("<", following, stop)
         later = code.either(has_more, partial(mask_at, following), lambda: [I64(0)])
-        on_skipped(Integer(code, builder.sub(I64(word), code.intrinsic("ctpop", carried[0]))))
-        terms = partial(code.carry, I64(0), I64(1), 0, carried, take_term, has_terms)
-        return [*later, *code.either(has_terms(carried), terms, lambda: carried)[1:]]
+        zeros = builder.sub(I64(word), code.intrinsic("ctpop", carried[0]))
+
+        def take_some() -> Sequence[Value]:
+            on_skipped(Integer(code, zeros))
+            terms = partial(code.carry, I64(0), I64(1), 0, carried, take_term, has_terms)
+            return code.either(has_terms(carried), terms, lambda: carried)[1:]
+
+        if unrolled is None:
+            return [*later, *take_some()]
+        take_all = partial(unrolled, replace(scope, slab={axis: Span(start, word)}), carried[1:])
+        is_full = builder.icmp_signed("<", zeros, I64(word // 8))
+        return [*later, *code.either(is_full, take_all, take_some)]
 
     return code.carry(part.start, stop, word, [*mask_at(part.start), *totals], take_word)[1:]
 
