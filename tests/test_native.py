@@ -78,6 +78,7 @@ PROGRAMS = {
     ),
     "batched outer product": (lambda x: x @ normal(4, 1, 5), (4, 3, 1)),
     "pointwise": (lambda x: conv(conv(x, 300, 1), 17, 1), (1, 67, 13, 11)),
+    "rectified": (lambda x: conv(conv(x, 320, 1), 64, 3, strides=(2, 2)), (1, 35, 9, 11)),
     "strided": (lambda x: conv(x, 50, 3, strides=(2, 1), dilation=(1, 2)), (1, 40, 12, 19)),
     "depthwise": (lambda x: conv(conv(x, 35, 3, 35), 35, 5, 35, strides=(2, 2)), (1, 35, 19, 17)),
     "grouped": (lambda x: conv(x, 36, 3, 4), (1, 20, 9, 10)),

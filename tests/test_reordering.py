@@ -1,4 +1,4 @@
-"""Transpositions and patches, on a processor with caches so small that every tensor is large."""
+"""Transpositions, patches and pools, on a processor with caches so small that every tensor is large."""
 
 from dataclasses import replace
 from functools import partial
@@ -62,6 +62,15 @@ def test_permutations_move_each_element_and_no_more(case, family):
     result, (schedule,) = run(partial(ops.permute_dims, axes=order), [x], family)
     np.testing.assert_array_equal(result, x.transpose(order))
     assert schedule.stores is stores and schedule.fetched and schedule.tasks > 1
+
+
+def test_a_large_pool_fetches_its_next_rows():
+    x = sample((1, 65, 41, 24))
+    pool = partial(ops.nn.max_pool2d, pool_size=(3, 3), strides=(2, 2), layout="NHWC")
+    result, (schedule,) = run(pool, [x], FAMILIES[0])
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))[:, ::2, ::2]
+    np.testing.assert_array_equal(result, windows.max((-2, -1)))
+    assert schedule.fetched
 
 
 @pytest.mark.parametrize("family", FAMILIES)

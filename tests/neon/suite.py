@@ -48,6 +48,7 @@ OPEN_AXES = {
     "stem": (0, 2, 3),
     "winograd 4": (0, 2, 3),
     "pointwise": (2, 3),
+    "rectified": (0, 3),
     "depthwise": (2, 3),
     "concat and pool": (0, 2, 3),
     "matmul": (0,),
