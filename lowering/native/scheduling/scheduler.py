@@ -7,6 +7,7 @@ from functools import partial
 from typing import cast
 
 from ....dialects.core.affine import Quotient, Symbol
+from ....dialects.core.sizes import typical
 from ....dialects.te.expr import INDEX, Call, Expr, Fold, FoldResult, Load, Var, loads, walk
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import PAGE, Cpu
@@ -242,8 +243,12 @@ def _shared_by_rows(schedule: Schedule, rows: Sequence[Var]) -> Schedule:
 
 def _row_length(found: _Contraction) -> int:
     """How many new elements of the scalar operand each row reads. Windows overlap in the rest."""
-    longest = max(map(size, found.folds[0].axes), default=1)
-    return (count(found.axes) if len(found.folds) > 1 else longest) or 1
+    lengths = [1]
+    for each in (e for e in loads([found.scalar]) if isinstance(e.tensor, Pointer)):
+        rows = count(axis for axis in each.free - {*found.axes} if axis.is_loop)
+        held = typical(cast(Pointer, each.tensor).buffer.nbytes) // itemsize(each.dtype)
+        lengths.append(min(count(found.axes), held // max(rows, 1)))
+    return max(lengths)
 
 
 def _panel(vector: Expr, axis: Var, reuse: int) -> Load | None:
