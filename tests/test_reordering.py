@@ -1,4 +1,4 @@
-"""Transpositions, patches and pools, on a processor with caches so small that every tensor is large."""
+"""Transpositions, patches and pools, with caches so small that every tensor is large."""
 
 from dataclasses import replace
 from functools import partial
