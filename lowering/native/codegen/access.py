@@ -81,7 +81,9 @@ class Memory:
             axis = sole_variable(Affine({atom: 1}) if isinstance(atom, Symbol) else atom.operand)
             if axis is not None and (span := scope.spans.get(axis)):
                 run, is_lanes = getattr(atom, "divisor", 0), axis is scope.lane_axis
-                is_in_one_run = span.length <= span.alignment and run % span.alignment == 0
+                # The terms of an unrolled sum are points past the end of its span.
+                reach = max(span.length, point.get(axis, 0) + 1)
+                is_in_one_run = reach <= span.alignment and run % span.alignment == 0
                 if isinstance(atom, Symbol) or is_in_one_run:
                     if isinstance(atom, Symbol):
                         terms.append((span.start, weight))
