@@ -3,6 +3,7 @@
 A concatenation becomes a copy for each operand, and a pad becomes a copy and its borders.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -76,9 +77,12 @@ def _cut_at_an_open_size(nest: LoopNest) -> list[LoopNest] | None:
     """Cuts once, where a condition flips or where the last whole block of an open axis ends."""
     for node, gap in _tests(nest):
         if gap is None:
-            axis, end = _ragged_end(to_affine(node)) or (None, 0)
-            if axis in set(nest.axes) and axis is not None and end not in (0, extent(axis)):
-                return _part(nest, axis, 0, end) + _part(nest, axis, end, extent(axis))
+            axis, _ = next(_blocks(node), (None, 0))
+            if axis in set(nest.axes) and axis is not None:
+                # Peeled for one block after another, the axis would never stop shrinking.
+                blocks = (n for each, _ in _tests(nest) for a, n in _blocks(each) if a is axis)
+                if (end := _ragged_end(axis, math.lcm(*blocks))) not in (0, extent(axis)):
+                    return _part(nest, axis, 0, end) + _part(nest, axis, end, extent(axis))
         elif len(moving := [atom for atom in gap.terms if not is_size(atom)]) == 1:
             axis, weight = sole_variable(Affine({moving[0]: 1})), gap.terms[moving[0]]
             if axis in set(nest.axes) and axis is not None:
@@ -100,7 +104,8 @@ def _cuts(nest: LoopNest) -> Iterator[tuple[int, list[int]]]:
         if gap is not None:
             axis, points = _sign_change(gap) or (None, ())
         else:
-            axis, *points = _ragged_end(to_affine(node)) or (None, 0)
+            axis, block = next(_blocks(node), (None, 0))
+            points = [] if axis is None else [_ragged_end(axis, block)]
         if axis is not None and axis in positions:
             longest = as_expr(axis.extent).high
             inside = [each for each in points if isinstance(each, int) and 0 < each < longest]
@@ -121,12 +126,16 @@ def _sign_change(gap: Affine) -> tuple[Var, list[int]] | None:
     return (axis, [first_possible, first_certain]) if first_certain - first_possible <= 1 else None
 
 
-def _ragged_end(index: Affine) -> tuple[Var, SizeLike] | None:
-    """Loop peeling for `axis // k`: the index at which the last whole block of `k` ends."""
-    for division in divisions(index):
+def _blocks(test: Call) -> Iterator[tuple[Var, int]]:
+    """The loop and the divisor of each `loop // k` or `loop % k` in a division, innermost first."""
+    for division in divisions(to_affine(test)) if test.dtype == INDEX else ():
         if (axis := sole_variable(division.operand)) is not None and axis.is_loop:
-            return axis, extent(axis) // division.divisor * division.divisor
-    return None
+            yield axis, division.divisor
+
+
+def _ragged_end(axis: Var, block: int) -> SizeLike:
+    """Loop peeling: the index at which the last whole block ends."""
+    return extent(axis) // block * block
 
 
 def make_safe(nest: LoopNest) -> LoopNest:
