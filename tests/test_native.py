@@ -202,6 +202,17 @@ def test_long_sums_do_not_drift(axis):
     np.testing.assert_allclose(total, x.sum(axis, dtype="float64"), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_max_and_min_keep_a_nan_from_any_place(dtype):
+    x = np.random.default_rng(0).normal(size=(151, 151)).astype(dtype)
+    x[range(150), range(150)] = np.nan
+
+    def extremes(library, x):
+        return tuple(each(x, axis) for each in (library.max, library.min) for axis in (0, 1))
+
+    assert_same(rx.compile(rx.trace(partial(extremes, ops), x))(x), extremes(np, x))
+
+
 def test_argmax_along_a_row_takes_nan_and_then_the_first():
     x = np.random.default_rng(0).integers(0, 3, (200, 150)).astype("float32")
     x[::3] = np.where(np.random.default_rng(1).random((67, 150)) < 0.02, np.nan, x[::3])

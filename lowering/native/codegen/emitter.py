@@ -186,7 +186,8 @@ class Emitter:
             factors = [self._operand(scope, each, point, as_vector) for each in term.operands]
             return self.code.intrinsic("fmuladd", *factors, total)
         value = convert(self.code, self._operand(scope, term, point, as_vector), term.dtype, dtype)
-        return apply(self.code, primitive, dtype, [total, value])
+        # The next term waits for the total, and a max tests only its first operand for NaN.
+        return apply(self.code, primitive, dtype, [value, total])
 
     def _unrolled(
         self, scope: TileScope, node: FoldResult, primitive: str, term: Expr, point: Point

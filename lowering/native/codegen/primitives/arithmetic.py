@@ -131,7 +131,9 @@ def _float(code: Code, primitive: str, dtype: str, values: Sequence[Value]) -> V
         picked = builder.select(
             builder.fcmp_ordered(">" if primitive == "max" else "<", a, b), a, b
         )
-        return builder.select(builder.fcmp_unordered("uno", a, a), a, picked)
+        # Given `a` for its NaN, LLVM would merge the selects, and miss its max instruction.
+        is_nan = builder.fcmp_unordered("uno", a, a)
+        return builder.select(is_nan, constant(a.type, math.nan), picked)
     if dtype == "float16":
         widened = [convert(code, each, dtype, "float32") for each in values]
         return convert(code, _float(code, primitive, "float32", widened), "float32", dtype)
