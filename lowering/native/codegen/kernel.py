@@ -51,7 +51,7 @@ def emit_kernel(module: Any, name: str, kernel: Kernel, inner: Sequence[str], cp
 
 
 def scratch(kernel: Kernel) -> list[Pointer]:
-    return [each for each in kernel.pointers if each.buffer.row_length is not None]
+    return [each for each in kernel.pointers if each.buffer.is_scratch]
 
 
 def trampoline_name(pointers: int) -> str:

@@ -27,7 +27,7 @@ def emit_module(plan: Plan, cpu: Cpu, progress: Progress | None = None) -> LLVMM
 
     def function_of(kernel: Kernel) -> str:
         nest, inner = kernel.nest, tuple(map(function_of, kernel.inner))
-        in_scratch = tuple(each.buffer.row_length is not None for each in kernel.pointers)
+        in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
         key = nest.signature(), kernel.schedule.signature(nest.axes), inner, in_scratch
         if key not in names:
             # Only letters and digits of a user's names reach a symbol.

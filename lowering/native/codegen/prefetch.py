@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ....dialects.te.expr import Fold, Load, Var
 from ..planning.cpu import CACHE_LINE
+from ..planning.memory import Pointer
 from ..planning.nest import LoopNest, count, itemsize, size, stride
 from ..scheduling.schedule import Schedule, Stores, parts
 from .code import I64, POINTER, Code, Value
@@ -76,6 +77,8 @@ def fetch_epilogue(emitter: Emitter, nest: LoopNest, schedule: Schedule, scope: 
     """
     reduced, target = [axis for fold in nest.folds() for axis in fold.axes], nest.target
     if not reduced or schedule.stores is not Stores.CACHED:
+        return
+    if cast(Pointer, target.tensor).buffer.is_scratch:
         return
     if count(reduced) >= _SHORTEST_FOLD:
         for access in (each for each in nest.accesses() if each.free == target.free):

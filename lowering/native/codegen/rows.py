@@ -10,6 +10,7 @@ from ....dialects.core.dtypes import is_float
 from ....dialects.te.expr import Expr, Fold, FoldResult, Load, Var, loads
 from ....dialects.te.reduce import as_arg_reduction
 from ..planning.cpu import CACHE_LINE, PAGE, Cpu
+from ..planning.memory import Pointer
 from ..planning.nest import count, extent, itemsize, most, size, stride
 from ..scheduling.schedule import lanes_for
 from .access import Memory
@@ -196,7 +197,8 @@ class RowFolds:
             is_long = fixed * width > self.cpu.l2_bytes or (
                 axis.is_open and not fold.as_reduction()
             )
-            if access.free - scope.spans.keys() or not is_long:
+            is_cached = not is_long or cast(Pointer, access.tensor).buffer.is_scratch
+            if access.free - scope.spans.keys() or is_cached:
                 continue
             if (place := self.memory.locate(scope, access, {**point, axis: 0})) is not None:
                 for offset in range(0, scope.spans[axis].length, CACHE_LINE // width):

@@ -42,6 +42,11 @@ class Buffer:
     """Set in a chain's scratch, which holds only the rows of each thread's current task."""
 
     @property
+    def is_scratch(self) -> bool:
+        """Whether it is a chain's scratch, which stays in one core's cache."""
+        return self.row_length is not None
+
+    @property
     def per_byte(self) -> int:
         """How many elements share a byte. In a constant of 2 or 4 bits, the first is the lowest."""
         is_packed = self.array is not None and not self.is_exposed

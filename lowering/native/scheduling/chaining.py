@@ -80,7 +80,7 @@ def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
     for axis in axes[len(outer) + 1 :]:
         tile = schedule.tile_length(axis)
         lengths[axis] = tile * max(parts(min(most([axis]), _LONGEST_TASK), tile), 1)
-    fetched = [e for e in schedule.fetched if cast(Pointer, e.tensor).buffer.row_length is None]
+    fetched = [e for e in schedule.fetched if not cast(Pointer, e.tensor).buffer.is_scratch]
     schedule = replace(schedule, fetched=fetched, slab=None)
     return replace(
         schedule, block=lengths, task_order=axes, panel=None, grows=False, rows=(rows, granule)

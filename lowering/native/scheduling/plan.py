@@ -136,7 +136,7 @@ def traffic(nest: LoopNest) -> Amount:
     touched: dict[Buffer, Amount] = {}
     for access in nest.usual.accesses():
         buffer, loops = cast(Pointer, access.tensor).buffer, (a for a in access.free if a.is_loop)
-        if buffer.row_length is not None:  # which stays in the cache
+        if buffer.is_scratch:
             continue
         amount = min([(*extents(loops), itemsize(access.dtype))], [(buffer.nbytes,)], key=total)
         touched[buffer] = max(amount, touched.get(buffer, []), key=total)
