@@ -1,5 +1,7 @@
 """Quantized products on each dot instruction that this machine has. Integers are exact."""
 
+from itertools import product as product_of
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from support import assert_same, main_of, sweep
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry, te
+from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime import native
 
@@ -130,6 +133,38 @@ def test_open_rows_and_any_schedule_give_the_same(name):
 def test_each_cpu_gets_its_instruction(name, cpu, instruction):
     text = native.llvm_ir(main_of(*PROGRAMS[name]), cpu)
     assert instruction in text and (name != "u8 s8" or "pmadd.ub" not in text)
+
+
+def in_winograd(function, *arguments, cpu="avx2"):
+    kernels = plan(main_of(function, *arguments), find_cpu(cpu), True).kernels
+    return any("Winograd" in each.name for each in kernels)
+
+
+def integer_conv(weights, zero):
+    return lambda x, z: ops.nn.conv2d(centred(x, z), centred(weights, zero), padding=(1, 0, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "most", "is_open"),
+    sweep(list(product_of(["uint8", "int8"], [96, 97], [None, 60], [False, True])), 3),
+)
+def test_winograd_is_exact_on_integers(dtype, channels, most, is_open):
+    x, z = integers(dtype, 2, channels, 12, 14), np.array(100, dtype)
+    function = integer_conv(integers("int8", 70, channels, 3, 3, most=most), np.int8(3))
+    spec = rx.TensorSpec(("n", channels, "h", "w") if is_open else x.shape, dtype)
+    assert in_winograd(function, x, z) and not in_winograd(function, x, z, cpu="vnni")
+    expected = rx.compile(rx.trace(function, x, z), "numpy")(x, z)
+    for cpu in CPUS[-2:]:
+        assert_same(rx.compile(rx.trace(function, spec, z), cpu=cpu)(x, z), expected)
+
+
+@pytest.mark.parametrize(("channels", "fits"), [(452, True), (1024, False)])
+def test_winograd_takes_no_sum_that_it_would_overflow(channels, fits):
+    x, z = np.full((1, channels, 8, 8), 255, "uint8"), np.array(0, "uint8")
+    function = integer_conv(np.full((128, channels, 3, 3), -128, "int8"), np.int8(127))
+    assert in_winograd(function, x, z) == fits
+    result = rx.compile(rx.trace(function, x, z), cpu=CPUS[-1])(x, z)
+    assert result[0, 0, 3, 3] == 255 * -255 * 9 * channels
 
 
 def test_a_users_op_gets_the_same_code():

@@ -220,11 +220,11 @@ class Emitter:
                 weighted.append((weight, self._operand(scope, term, point, is_vector)))
         (weight, total), *others = sorted(weighted, key=lambda each: each[0] != 1)
         if weight != 1:
-            total = self.builder.fmul(total, constant(total.type, weight))
+            total = apply(self.code, "mul", term.dtype, [total, constant(total.type, weight)])
         for weight, value in others:
             if abs(weight) == 1:
-                total = (self.builder.fadd if weight > 0 else self.builder.fsub)(total, value)
-            else:
+                total = apply(self.code, "add" if weight > 0 else "sub", term.dtype, [total, value])
+            else:  # Only tables of floats have such weights.
                 total = self.code.intrinsic("fmuladd", value, constant(value.type, weight), total)
         return total
 

@@ -6,20 +6,38 @@ stages, so epilogues fuse into the last, and the product gets the schedule of an
 
 The transforms mix a tile's pixels, and so would spread a NaN or an infinity. A tile in which one
 shows is therefore computed again, by the direct method.
+
+Without a fast dot of bytes, a quantized convolution may as well run on 16-bit halves. The
+transforms of F(2x2) fit in those and divide only by 4, so there the method is exact.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .....dialects import te
 from .....dialects.core.types import Array
-from .....dialects.te.expr import Call, Compute, Expr, FoldResult, Load, Tensor, Var, call, const
-from .....dialects.te.rewrite import substitute
+from .....dialects.te.expr import (
+    Call,
+    Compute,
+    Expr,
+    FoldResult,
+    Load,
+    Tensor,
+    Var,
+    call,
+    const,
+    load,
+    walk,
+)
+from .....dialects.te.rewrite import Rewriter, substitute
 from .....dialects.te.simplify import simplify
+from .....dialects.te.tensor import rebuild
 from ..cpu import Cpu
-from ..nest import FINITE_OR, Table, count, extent, extents, size
+from ..dots import DOTS, HALVES, WORD, Dot, dots_of
+from ..nest import FINITE_OR, Table, count, extent, extents, itemsize, size
 from .constants import read_constant
 from .stages import rewrite_each
 
@@ -55,9 +73,13 @@ _TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
 _WEIGHT_BYTE = 0.25
 _TRANSFORMED_VECTOR = 14
 
+_LARGEST_HALF = 1 << 9
+"""A bound on the 16-bit data of a dot, which is one byte less another."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Convolution:
+    total: FoldResult
     data: Load
     weights: Load
     batch: Sequence[Var]
@@ -67,6 +89,17 @@ class _Convolution:
     ky: Var
     kx: Var
     c: Var
+    """It counts words of 32 bits, in which a dot finds several channels."""
+    dot: Dot | None
+
+    @property
+    def channels(self) -> int:
+        return size(self.c) * 4 // itemsize(self.data.dtype)
+
+    @property
+    def terms(self) -> int:
+        """The words that the channels take once they are transformed."""
+        return self.channels // 2 if self.dot else self.channels
 
 
 def apply_winograd(
@@ -78,25 +111,35 @@ def apply_winograd(
         if not (found := _match(tensor)) or not (m := _best_tile(found, cpu)):
             return tensor
         weights = read_constant(found.weights, [found.ky, found.kx, found.c, found.o], constants)
-        if weights is None or not np.isfinite(weights).all():
+        if weights is not None and found.dot:
+            weights = _reinterpreted(weights, found.dot.operands[1]).astype(np.int16)
+        if weights is None or not _is_safe(weights):
             return tensor
-        return _rewrite(tensor, found, weights, m, constants, keep)
+        result = _transformed(tensor, found, weights, m, constants, keep)
+        total, init = result[*found.batch, found.y, found.x, found.o], found.total.fold.inits[0]
+        total = total if init is const(0, init.dtype) else init + total
+        return rebuild(tensor, Rewriter(visit=lambda e: total if e is found.total else e), {})
 
     return rewrite_each(outputs, keep, rewrite)
 
 
 def _match(tensor: Tensor) -> _Convolution | None:
     stage = tensor.stage
-    if not isinstance(stage, Compute) or not isinstance(stage.body, FoldResult):
-        return None
-    fold, (primitive, term) = stage.body.fold, stage.body.fold.as_reduction() or ("", None)
-    if primitive != "add" or not isinstance(term, Call) or term.primitive != "mul":
-        return None
-    if tensor.dtype != "float32" or fold.inits[0] is not const(0.0) or len(stage.axes) < 3:
+    if not isinstance(stage, Compute) or len(stage.axes) < 3:
         return None
     *batch, y, x, o = stage.axes
-    data, weights = term.operands if o in term.operands[1].free else term.operands[::-1]
-    if not isinstance(data, Load) or not isinstance(weights, Load) or o in data.free:
+    if len(totals := [each for each in walk([stage.body]) if isinstance(each, FoldResult)]) != 1:
+        return None
+    match (fold := totals[0].fold).as_reduction():
+        case "add", Call(primitive="mul", dtype="float32", operands=(Load() as a, Load() as b)):
+            (data, weights), dot = (a, b) if o in b.free else (b, a), None
+        case "add", Call(
+            primitive=name, operands=(Call(operands=(Load() as data,)), Load() as weights)
+        ) if name in DOTS:
+            dot = DOTS[name]
+        case _:
+            return None
+    if o in data.free:
         return None
     ky, kx = (next((k for k in fold.axes if _slides(data, at, k)), None) for at in (y, x))
     channels = [k for k in fold.axes if k is not ky and k is not kx]
@@ -104,7 +147,7 @@ def _match(tensor: Tensor) -> _Convolution | None:
         return None
     if ky is None or kx is None or len(channels) != 1 or not weights.free <= {*fold.axes, o}:
         return None
-    return _Convolution(data, weights, batch, y, x, o, ky, kx, channels[0])
+    return _Convolution(totals[0], data, weights, batch, y, x, o, ky, kx, channels[0], dot)
 
 
 def _slides(data: Load, position: Var, tap: Var) -> bool:
@@ -119,23 +162,37 @@ def _slides(data: Load, position: Var, tap: Var) -> bool:
 
 def _best_tile(conv: _Convolution, cpu: Cpu) -> int | None:
     """The side of an output tile, or `None` if the direct method is quickest."""
+    if conv.dot and HALVES not in dots_of(cpu):
+        return None
     lanes = cpu.vector_bytes // 4
-    inputs, outputs = -(-size(conv.c) // lanes), -(-size(conv.o) // lanes)
+    inputs, outputs = -(-conv.channels // lanes), -(-size(conv.o) // lanes)
 
     def cost(m: int | None) -> float:
         side, points = (m, (m + 2) ** 2) if m else (1, 9)
         # An open batch is often 1.
         images = count(axis for axis in conv.batch if not axis.is_open)
         tiles = images * -(-size(conv.y) // side) * -(-size(conv.x) // side)
-        arithmetic = tiles * points * size(conv.c) * outputs
-        traffic = points * size(conv.c) * size(conv.o) * 4 * _WEIGHT_BYTE
+        arithmetic = tiles * points * conv.terms * outputs
+        traffic = points * (conv.terms if m else size(conv.c)) * size(conv.o) * 4 * _WEIGHT_BYTE
         transforms = tiles * points * (inputs + outputs) * _TRANSFORMED_VECTOR if m else 0
         return max(arithmetic, traffic) + min(arithmetic, traffic) / 8 + transforms
 
-    return min((None, *_TRANSFORMS), key=cost)
+    return min((None, 2) if conv.dot else (None, *_TRANSFORMS), key=cost)
 
 
-def _rewrite(
+def _is_safe(weights: Array) -> bool:
+    """Floats must be finite. Four times a sum of integers must fit in an int32."""
+    if weights.dtype == np.float32:
+        return bool(np.isfinite(weights).all())
+    return 4 * _LARGEST_HALF * int(np.abs(weights).sum((0, 1, 2)).max(initial=0)) < 1 << 31
+
+
+def _reinterpreted(weights: Array, dtype: DTypeLike) -> Array:
+    """The same bytes along the channels, which are the last axis but one, as another dtype."""
+    return np.ascontiguousarray(weights.swapaxes(-1, -2)).view(dtype).swapaxes(-1, -2)
+
+
+def _transformed(
     tensor: Tensor,
     conv: _Convolution,
     weights: Array,
@@ -146,18 +203,24 @@ def _rewrite(
     spread, stretch, gather = (np.array(each) for each in _TRANSFORMS[m])
     side, batch = m + 2, extents(conv.batch)
     rows, columns = ((extent(axis) + m - 1) // m for axis in (conv.y, conv.x))
-    channels, filters = size(conv.c), size(conv.o)
+    channels, filters = weights.shape[2:]
+
+    def constant(array: Array) -> Tensor:
+        constants[made := Tensor(array.shape, array.dtype.name, "constant")] = array
+        return made
 
     both_ways = np.kron(stretch, stretch).astype(np.float32)
-    kernel = Tensor([side, side, channels, filters], "float32", "constant")
-    constants[kernel] = (both_ways @ weights.reshape(9, -1)).reshape(side, side, channels, filters)
-
-    constants[original := Tensor(weights.shape, "float32", "constant")] = weights
+    stretched = (both_ways @ weights.reshape(9, -1)).reshape(side, side, channels, filters)
+    if conv.dot:
+        stretched = np.ascontiguousarray(_reinterpreted((4 * stretched).astype(np.int16), np.int32))
+    kernel = constant(stretched)
 
     def pad(*at: Expr) -> Expr:
         *n, y, x, c = at
         values = {conv.y: y, conv.x: x, conv.c: c, conv.ky: const(0), conv.kx: const(0)}
         element = substitute(conv.data, values | dict(zip(conv.batch, n)))
+        if conv.dot:
+            element = te.cast(load(conv.data.tensor, [*element.operands[:-1], c]), "int16")
         return te.if_then_else((y < extent(conv.y) + 2) & (x < extent(conv.x) + 2), element, 0)
 
     def transform(table: Table, a: Expr, b: Expr, element: Callable[[Expr, Expr], Expr]) -> Expr:
@@ -169,29 +232,34 @@ def _rewrite(
         return transform(forth_table, a, b, lambda i, j: padded[*n, y * m + i, x * m + j, c])
 
     def multiply(*at: Expr) -> Expr:
-        c = te.reduce_axis((0, channels))
-        return te.sum(tiles[*at[:-1], c] * kernel[at[0], at[1], c, at[-1]], c)
+        c = te.reduce_axis((0, conv.terms))
+        factor = kernel[at[0], at[1], c, at[-1]]
+        if conv.dot:
+            word = call(WORD, tiles[*at[:-1], c * 2], dtype="int32")
+            return te.sum(call(HALVES.primitive, word, factor), c)
+        return te.sum(tiles[*at[:-1], c] * factor, c)
 
     def back(*at: Expr) -> Expr:
         *n, y, x, o = at
         quick = transform(back_table, y % m, x % m, lambda i, j: sums[i, j, *n, y // m, x // m, o])
+        if conv.dot:
+            return call("shr", quick, const(2, "int32"))
         ky, kx, c = loops = [te.reduce_axis((0, each)) for each in (3, 3, channels)]
-        direct = te.sum(padded[*n, y + ky, x + kx, c] * original[ky, kx, c, o], loops)
+        direct = te.sum(padded[*n, y + ky, x + kx, c] * constant(weights)[ky, kx, c, o], loops)
         return call(FINITE_OR, quick, direct)
 
     name = tensor.name
-    forth_table, back_table = Table(spread, "float32"), Table(gather, "float32")
+    forth_table, back_table = Table(spread, weights.dtype.name), Table(gather, conv.total.dtype)
     padded = te.compute([*batch, rows * m + 2, columns * m + 2, channels], pad, name)
     tiles = te.compute(
         [side, side, *batch, rows, columns, channels], forth, f"{name} (Winograd in)"
     )
+    keep.add(tiles)  # A dot takes its words from memory.
     sums = te.compute([side, side, *batch, rows, columns, filters], multiply, f"{name} (Winograd)")
-    if conv.y.is_open or conv.x.is_open:
-        # A part of a tile is unrolled for its length, so open sizes store whole tiles.
-        whole = te.compute([*batch, rows * m, columns * m, filters], back, f"{name} (Winograd out)")
-        whole.sources, result = tensor.sources, te.compute(tensor.shape, whole, name)
-        keep.add(whole)
-    else:
-        result = te.compute(tensor.shape, back, f"{name} (Winograd out)")
+    # A part of a tile is unrolled for its length, so open sizes store whole tiles.
+    is_open = conv.y.is_open or conv.x.is_open
+    shape = [*batch, rows * m, columns * m, filters] if is_open else tensor.shape
+    result = te.compute(shape, back, f"{name} (Winograd out)")
+    keep.update([result] * is_open)
     padded.sources = tiles.sources = sums.sources = result.sources = tensor.sources
     return result
