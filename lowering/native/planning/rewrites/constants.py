@@ -43,6 +43,11 @@ def fold_stages(
     return rewrite_each(outputs, keep, fold, visit)
 
 
+def add_constant(array: Array, constants: dict[Tensor, Array]) -> Tensor:
+    constants[tensor := Tensor(array.shape, array.dtype.name, "constant")] = array
+    return tensor
+
+
 def is_cheap(tensor: Tensor) -> bool:
     """Whether a stage costs only a few instructions for each element."""
     return isinstance(stage := tensor.stage, Compute) and not any(

@@ -30,7 +30,6 @@ from .....dialects.te.expr import (
     fold_results,
     load,
     loads,
-    walk,
 )
 from .....dialects.te.rewrite import Rewriter, substitute
 from .....dialects.te.simplify import simplify, simplify_node, to_affine
@@ -38,9 +37,9 @@ from .....dialects.te.tensor import axes_over, define, schedule
 from ..cpu import Cpu
 from ..dots import WORD, Dot, dots_of
 from ..nest import count, divisions, itemsize, shape_of, size, sole_variable
-from .constants import read_constant
+from .constants import add_constant, read_constant
 from .quantized import ZERO, Quantized, QuantizedReader, is_small
-from .stages import rewrite_each
+from .stages import replace_fold, rewrite_each, sole_fold
 
 _FEWEST_TERMS = 4
 
@@ -88,11 +87,10 @@ class _Rewriting:
     def rewrite(self, tensor: Tensor) -> Tensor:
         if not isinstance(stage := tensor.stage, Compute) or not stage.axes:
             return tensor
-        self._tensor, folds = tensor, [n for n in walk([stage.body]) if isinstance(n, FoldResult)]
-        if len(folds) != 1 or (total := self._as_dots(folds[0], stage.axes)) is None:
+        self._tensor, fold = tensor, sole_fold(stage)
+        if fold is None or (total := self._as_dots(fold, stage.axes)) is None:
             return tensor
-        body = Rewriter(visit=lambda node: total if node is folds[0] else node)(stage.body)
-        return self._stage(stage.axes, body, tensor.name)
+        return replace_fold(tensor, fold, total)
 
     def _stage(self, axes: Sequence[Var], body: Expr, name: str) -> Tensor:
         made = define(axes, body, name)
@@ -176,7 +174,9 @@ class _Rewriting:
             np.subtract(array, np.int16(shift), out=parts[..., : array.shape[-1]], casting="unsafe")
             words = parts.view(np.int32)
             words = words[..., ::2] | words[..., 1::2] << 4 if in_nibbles else words
-            return self._constant(words)[*operand.free, *loops.window, loops.block, word]
+            return add_constant(words, self._constants)[
+                *operand.free, *loops.window, loops.block, word
+            ]
         steps = cast(Load, operand.value.steps)
         position = _position(steps, loops.channel)
         key = steps.tensor, position, size(loops.channel), dtype, shift
@@ -209,17 +209,13 @@ class _Rewriting:
                 tuple(n for n in range(len(operand.free), array.ndim) if n != array.ndim - 2),
                 np.int32,
             )
-            return self._constant(sums - shift * count(inner))[axes]
+            return add_constant(sums - shift * count(inner), self._constants)[axes]
         own = {each: Var(each.name, each.extent) for each in inner}  # as the two sums may fuse
         steps = substitute(loops.split(operand.value.steps), own)
         total = _sum(
             [*own.values()], const(-shift * count(inner), "int32"), te.cast(steps, "int32")
         )
         return self._stage(axes, total, f"{self._tensor.name} (sums)")[axes]
-
-    def _constant(self, array: Array) -> Tensor:
-        self._constants[tensor := Tensor(array.shape, array.dtype.name, "constant")] = array
-        return tensor
 
 
 def _loops_of(axes: Sequence[Var], operands: Sequence[Quantized]) -> _Sum | None:

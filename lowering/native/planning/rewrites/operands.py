@@ -12,7 +12,7 @@ from .....dialects.te.tensor import rebuild, schedule
 from ....stages.fusion import is_view
 from ..cpu import Cpu
 from ..nest import count
-from .constants import is_cheap, widens
+from .constants import add_constant, is_cheap, widens
 from .stages import rewrite_each
 
 _FEW_ROWS = 8
@@ -46,10 +46,7 @@ def narrow_weights(
     def narrow(access: Load) -> Expr:
         if access.tensor not in narrowed:
             array = _in_16_bits(constants[access.tensor], dtypes)
-            narrowed[access.tensor] = None
-            if array is not None:
-                narrowed[access.tensor] = made = Tensor(array.shape, array.dtype.name, "constant")
-                constants[made] = array
+            narrowed[access.tensor] = None if array is None else add_constant(array, constants)
         held = narrowed[access.tensor]
         return access if held is None else load(held, access.operands).astype(access.dtype)
 

@@ -13,6 +13,7 @@ from .....dialects.te.rewrite import Rewriter
 from .....dialects.te.simplify import simplify_node, to_affine
 from .....dialects.te.tensor import define
 from ..nest import shape_of
+from .constants import add_constant
 
 _EXACT = ("int16", "int32", "int64", "float32", "float64")
 """The dtypes that hold every difference of two small integers."""
@@ -134,8 +135,7 @@ class QuantizedReader:
             if small.size and np.array_equal(small, values):
                 if (small == small.flat[0]).all():
                     return const(int(small.flat[0]), "int32")
-                self._constants[held := Tensor(small.shape, dtype, "constant")] = small
-                return te.cast(load(held, node.operands), "int32")
+                return te.cast(load(add_constant(small, self._constants), node.operands), "int32")
         return None
 
 

@@ -1,8 +1,8 @@
-"""The loop that each rewrite of stages shares."""
+"""What the rewrites of stages share."""
 
 from collections.abc import Callable, Sequence
 
-from .....dialects.te.expr import Compute, Tensor
+from .....dialects.te.expr import Compute, Expr, FoldResult, Tensor, walk
 from .....dialects.te.rewrite import Rewriter, Visit
 from .....dialects.te.tensor import rebuild, redirect, schedule
 
@@ -26,3 +26,12 @@ def rewrite_each(
         if tensor in keep:
             keep.add(replaced[tensor])
     return [replaced.get(output, output) for output in outputs]
+
+
+def sole_fold(stage: Compute) -> FoldResult | None:
+    folds = [each for each in walk([stage.body]) if isinstance(each, FoldResult)]
+    return folds[0] if len(folds) == 1 else None
+
+
+def replace_fold(tensor: Tensor, fold: FoldResult, value: Expr) -> Tensor:
+    return rebuild(tensor, Rewriter(visit=lambda node: value if node is fold else node), {})

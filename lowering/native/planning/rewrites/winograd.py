@@ -30,16 +30,14 @@ from .....dialects.te.expr import (
     call,
     const,
     load,
-    walk,
 )
-from .....dialects.te.rewrite import Rewriter, substitute
+from .....dialects.te.rewrite import substitute
 from .....dialects.te.simplify import simplify
-from .....dialects.te.tensor import rebuild
 from ..cpu import Cpu
 from ..dots import DOTS, HALVES, WORD, Dot, dots_of
 from ..nest import FINITE_OR, Table, count, extent, extents, itemsize, size
-from .constants import read_constant
-from .stages import rewrite_each
+from .constants import add_constant, read_constant
+from .stages import replace_fold, rewrite_each, sole_fold
 
 # Interpolation at 0, ±1 and infinity, and at 0, ±1, ±2 and infinity: Bᵀ, G and Aᵀ.
 _TRANSFORMS: dict[int, tuple[list[list[float]], ...]] = {
@@ -118,7 +116,7 @@ def apply_winograd(
         result = _transformed(tensor, found, weights, m, constants, keep)
         total, init = result[*found.batch, found.y, found.x, found.o], found.total.fold.inits[0]
         total = total if init is const(0, init.dtype) else init + total
-        return rebuild(tensor, Rewriter(visit=lambda e: total if e is found.total else e), {})
+        return replace_fold(tensor, found.total, total)
 
     return rewrite_each(outputs, keep, rewrite)
 
@@ -128,9 +126,9 @@ def _match(tensor: Tensor) -> _Convolution | None:
     if not isinstance(stage, Compute) or len(stage.axes) < 3:
         return None
     *batch, y, x, o = stage.axes
-    if len(totals := [each for each in walk([stage.body]) if isinstance(each, FoldResult)]) != 1:
+    if (total := sole_fold(stage)) is None:
         return None
-    match (fold := totals[0].fold).as_reduction():
+    match (fold := total.fold).as_reduction():
         case "add", Call(primitive="mul", dtype="float32", operands=(Load() as a, Load() as b)):
             (data, weights), dot = (a, b) if o in b.free else (b, a), None
         case "add", Call(
@@ -147,7 +145,7 @@ def _match(tensor: Tensor) -> _Convolution | None:
         return None
     if ky is None or kx is None or len(channels) != 1 or not weights.free <= {*fold.axes, o}:
         return None
-    return _Convolution(totals[0], data, weights, batch, y, x, o, ky, kx, channels[0], dot)
+    return _Convolution(total, data, weights, batch, y, x, o, ky, kx, channels[0], dot)
 
 
 def _slides(data: Load, position: Var, tap: Var) -> bool:
@@ -205,15 +203,11 @@ def _transformed(
     rows, columns = ((extent(axis) + m - 1) // m for axis in (conv.y, conv.x))
     channels, filters = weights.shape[2:]
 
-    def constant(array: Array) -> Tensor:
-        constants[made := Tensor(array.shape, array.dtype.name, "constant")] = array
-        return made
-
     both_ways = np.kron(stretch, stretch).astype(np.float32)
     stretched = (both_ways @ weights.reshape(9, -1)).reshape(side, side, channels, filters)
     if conv.dot:
         stretched = np.ascontiguousarray(_reinterpreted((4 * stretched).astype(np.int16), np.int32))
-    kernel = constant(stretched)
+    kernel = add_constant(stretched, constants)
 
     def pad(*at: Expr) -> Expr:
         *n, y, x, c = at
@@ -245,7 +239,8 @@ def _transformed(
         if conv.dot:
             return call("shr", quick, const(2, "int32"))
         ky, kx, c = loops = [te.reduce_axis((0, each)) for each in (3, 3, channels)]
-        direct = te.sum(padded[*n, y + ky, x + kx, c] * constant(weights)[ky, kx, c, o], loops)
+        original = add_constant(weights, constants)
+        direct = te.sum(padded[*n, y + ky, x + kx, c] * original[ky, kx, c, o], loops)
         return call(FINITE_OR, quick, direct)
 
     name = tensor.name
