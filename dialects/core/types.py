@@ -46,10 +46,10 @@ _NAMES = {each.type: name for name, each in DTYPES.items()}
 
 def dtype_name(dtype: Any) -> str:
     """The NumPy name of a dtype or element type, or its MLIR spelling if NumPy has none."""
-    if isinstance(dtype, Attribute):
-        return known_to_numpy(_NAMES.get(dtype) or str(dtype))
     if isinstance(dtype, str) and dtype in DTYPES:
         return known_to_numpy(dtype)
+    if isinstance(dtype, Attribute):
+        return known_to_numpy(_NAMES.get(dtype) or str(dtype))
     if isinstance(dtype, str) and (type := _parse_type(dtype)) is not None:
         return dtype_name(type)
     try:

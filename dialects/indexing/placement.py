@@ -218,7 +218,7 @@ class Move:
             return self
         if self.restores and (inverse := self.placement.inverse):
             return Move(inverse)
-        return replace(self, pad=None)
+        return self if self.pad is None else replace(self, pad=None)
 
     def then(self, other: Move) -> Move | None:
         """The one move that gives the same tensor as these two, padding included."""

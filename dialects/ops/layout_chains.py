@@ -5,13 +5,10 @@ layout pass.
 """
 
 from dataclasses import replace
-from functools import lru_cache
-from operator import is_
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, NoneAttr, TensorType, i64
+from xdsl.dialects.builtin import IntegerAttr, NoneAttr, TensorType
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -38,13 +35,14 @@ from .layout import (
 PINNED = "relax.pinned"
 """The attribute of an op that a pass keeps track of, so that the op is never merged away."""
 
-_MOVES = WeakKeyDictionary[Operation, tuple[tuple[object, ...], Move | None]]()
-"""Caches each op's move, with the types and properties that it was read from."""
+_MOVES: dict[tuple[int, ...], tuple[object, Move | None]] = {}
+"""Caches moves by the ids of an op's types and properties. Equal ones may hold 0.0 and -0.0."""
+_MOST_CACHED_MOVES = 4096
 
 
 def is_plain_tensor(value: SSAValue) -> bool:
     """Whether `value` is a ranked tensor with no encoding, so that its layout may change."""
-    return isa(value.type, TensorType) and isinstance(value.type.encoding, NoneAttr)
+    return isinstance(type := value.type, TensorType) and isinstance(type.encoding, NoneAttr)
 
 
 def fill_of(value: float, dtype: str) -> Fill:
@@ -82,7 +80,7 @@ def emit_move(x: Value, move: Move) -> Value:
             x, index_map, [x.size(moved[a]) if n is None else n for a, n in sizes]
         )
     if index_map.permutation is not None and not placement.pads:
-        return emit(PermuteDimsOp, [x], axes=_axes_attribute(index_map.permutation))
+        return emit(PermuteDimsOp, [x], axes=index_map.permutation)
     is_widened = placement.extents != index_map.map_shape(placement.shape)
     return emit(
         LayoutTransformOp,
@@ -91,11 +89,6 @@ def emit_move(x: Value, move: Move) -> Value:
         pad_value=move.pad and typed_number(move.pad.value, x.dtype),
         shape=[-1 if n is None else n for n in placement.extents] if is_widened else None,
     )
-
-
-@lru_cache(maxsize=4096)
-def _axes_attribute(permutation: tuple[int, ...]) -> DenseArrayBase:
-    return DenseArrayBase.from_list(i64, permutation)
 
 
 def emit_refill(x: Value, placement: Placement, pad: Fill) -> Value:
@@ -111,11 +104,11 @@ def _is_plain(op: MovingOp) -> bool:
 def _written_move(op: object) -> Move | None:
     if not isinstance(op, MovingOp) or isinstance(op, LayoutRefillOp) or not _is_plain(op):
         return None
-    parts = (op.x.type, op.result.type, *op.properties, *op.properties.values())
-    known = _MOVES.get(op)
-    # Compares by identity, since attributes that hold 0.0 and -0.0 may be equal.
-    if known is None or len(known[0]) != len(parts) or not all(map(is_, known[0], parts)):
-        known = _MOVES[op] = parts, _read_move(op)
+    parts = (type(op), op.x.type, op.result.type, *op.properties, *op.properties.values())
+    if (known := _MOVES.get(key := tuple(map(id, parts)))) is None:
+        if len(_MOVES) >= _MOST_CACHED_MOVES:
+            _MOVES.clear()
+        known = _MOVES[key] = parts, _read_move(op)  # The parts keep their ids taken.
     return known[1]
 
 

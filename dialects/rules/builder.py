@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -75,9 +76,12 @@ class Site:
     _written: dict[Any, Term] = field(default_factory=dict[Any, Term])
 
     def __post_init__(self) -> None:
-        self._writer = IndexWriter(lambda op: self.insert(op).results[0])
         if self.parent:
             self.forms, self.checks = self.parent.forms, list(self.parent.checks)
+
+    @cached_property
+    def _writer(self) -> IndexWriter:
+        return IndexWriter(lambda op: self.insert(op).results[0])
 
     def insert(self, op: Operation) -> Operation:
         key = op.name, tuple(op.operands), op.result_types, *op.properties.items()

@@ -51,13 +51,17 @@ class Expr:
     def __init__(self, dtype: str, operands: tuple[Expr, ...] = ()) -> None:
         self.dtype = dtype
         self.operands = operands
-        self.free: frozenset[Var] = frozenset[Var]().union(*(each.free for each in operands))
+        self.free: frozenset[Var] = frozenset()
         """The variables that the value depends on."""
-        self.is_open: bool = any(each.is_open for each in operands)
+        self.is_open = False
         """Whether the value depends on a size or extent that is known only at run time."""
         self.memo: dict[object, Any] = {}
         """The cached results of functions of this node. See `per_node`."""
-        self.depth: int = 1 + max((each.depth for each in operands), default=0)
+        self.depth = 1
+        for each in operands:
+            self.free = self.free | each.free if self.free else each.free
+            self.is_open |= each.is_open
+            self.depth = max(self.depth, each.depth + 1)
         self.low, self.high = (0, 0) if is_float(dtype) else integer_range(dtype)
         if self.depth > MAX_EXPRESSION_DEPTH:
             raise Error(f"a formula nests deeper than the limit of {MAX_EXPRESSION_DEPTH}")

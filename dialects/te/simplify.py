@@ -5,7 +5,7 @@ from functools import reduce
 from math import gcd
 
 from ..core import polynomials
-from ..core.affine import Affine, Atom, Quotient, Symbol
+from ..core.affine import Affine, Atom, Quotient, Symbol, remembered
 from ..core.polynomials import ONE, ZERO, Applied, is_nonnegative, leaves, operands_of
 from ..core.sizes import size_of
 from .arithmetic import maximum, multiply
@@ -33,8 +33,13 @@ def node_of(symbol: Symbol) -> Expr:
     """The variable, or the expression that is not affine, which a symbol stands for."""
     if isinstance(symbol.key, _Opaque):
         return symbol.key.node
-    if not isinstance(symbol, Applied) or is_size(symbol):
-        return as_expr(size_of(Affine.of(symbol)))
+    return _arithmetic_node(Affine.of(symbol))
+
+
+@remembered
+def _arithmetic_node(alone: Affine) -> Expr:
+    if not isinstance(symbol := alone.atom, Applied) or is_size(symbol):
+        return as_expr(size_of(alone))
     operands = [from_affine(each) for each in symbol.operands]
     if symbol.function == "mul":
         return reduce(multiply, sorted(operands, key=lambda each: bool(each.free)))

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
+from operator import is_
 from typing import Any, TypeVar, cast
 
 from ..core.affine import once
@@ -50,13 +51,7 @@ class Instance(Tensor):
     def stage(self) -> Stage:  # pyright: ignore[reportIncompatibleVariableOverride]
         """Its variables are new, since fusion may nest two instances of one template."""
         stage, tensors = self.template.stage, dict(zip(self.template.reads, self.inputs))
-        copies: dict[Expr, Any] = {}
-
-        def copy(node: Expr) -> Any:
-            if node not in copies:
-                copies[node] = _copied(node, copy, tensors)
-            return copies[node]
-
+        copy = _Copier(tensors)
         if isinstance(stage, Compute):
             return Compute(tuple(map(copy, stage.axes)), copy(stage.body))
         assert stage is not None
@@ -65,17 +60,27 @@ class Instance(Tensor):
         return Update(tensors[stage.initial], current, axes, indices, copy(stage.value))
 
 
-def _copied(node: Expr, copy: Callable[[Expr], Any], tensors: Mapping[Tensor, Tensor]) -> Expr:
-    if isinstance(node, Call):
-        return call(node.primitive, *map(copy, node.operands), dtype=node.dtype)
-    if isinstance(node, Load):
-        return load(tensors[node.tensor], list(map(copy, node.operands)))
-    if isinstance(node, FoldResult):
-        parts = node.fold.axes, node.fold.accumulators, node.fold.inits, node.fold.steps
-        return fold_results(*(list(map(copy, each)) for each in parts))[node.index]
-    if isinstance(node, Var):
-        return Var(node.name, node.extent if node.is_loop else None, node.dtype)
-    return node
+@dataclass
+class _Copier:
+    tensors: Mapping[Tensor, Tensor]
+    copies: dict[Expr, Any] = field(default_factory=dict[Expr, Any])
+
+    def __call__(self, node: Expr) -> Any:
+        if node not in self.copies:
+            self.copies[node] = self._copy(node)
+        return self.copies[node]
+
+    def _copy(self, node: Expr) -> Expr:
+        if isinstance(node, Call):
+            return call(node.primitive, *map(self, node.operands), dtype=node.dtype)
+        if isinstance(node, Load):
+            return load(self.tensors[node.tensor], list(map(self, node.operands)))
+        if isinstance(node, FoldResult):
+            parts = node.fold.axes, node.fold.accumulators, node.fold.inits, node.fold.steps
+            return fold_results(*(list(map(self, each)) for each in parts))[node.index]
+        if isinstance(node, Var):
+            return Var(node.name, node.extent if node.is_loop else None, node.dtype)
+        return node
 
 
 @dataclass
@@ -141,7 +146,7 @@ def _structure(tensor: Tensor) -> Hashable:
 
 def relinked(tensor: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
     """The same stage, reading the values of `replaced` in place of its keys."""
-    if not any(replaced.get(each, each) is not each for each in tensor.reads):
+    if all(map(is_, map(replaced.get, tensor.reads, tensor.reads), tensor.reads)):
         return tensor
     template, inputs = template_of(tensor)
     renewed = Instance(template, [replaced.get(each, each) for each in inputs], tensor.name)
@@ -162,9 +167,7 @@ def shared(function: Callable[..., _Result], *args: Any) -> tuple[_Result, dict[
             key.append(each)
             continue
         template, inputs = template_of(each) if each.has_stage else (each.key, ())
-        key.append(
-            (template, each.name, *(numbers.setdefault(t, len(numbers)) for t in (each, *inputs)))
-        )
+        key += template, each.name, *[numbers.setdefault(t, len(numbers)) for t in (each, *inputs)]
     results = (_TABLE.get() or _SharedWork()).results
     if (found := results.get(whole := tuple(key))) is None:
         found = results[whole] = function(*args), list(numbers)
@@ -179,24 +182,23 @@ def per_template(function: _Function) -> _Function:
         if _TABLE.get() is None:
             return function(*args)
         result, moved = shared(function, *args)
-        if all(old is new for old, new in moved.items()):
-            return result
-
-        def carried(part: Any) -> Any:
-            if isinstance(part, list | tuple):
-                return list(map(carried, cast(Sequence[Any], part)))
-            if not isinstance(part, Tensor) or (part not in moved and not part.has_stage):
-                return part
-            if part not in moved:
-                template, inputs = template_of(part)
-                moved[part] = made = Instance(template, list(map(carried, inputs)), part.name)
-                sources = (op for each in args if isinstance(each, Tensor) for op in each.sources)
-                made.sources = tuple(dict.fromkeys(sources))
-            return moved[part]
-
-        return carried(result)
+        return result if all(map(is_, moved, moved.values())) else _carried(result, moved, args)
 
     return cast(_Function, once)
+
+
+def _carried(part: Any, moved: dict[Tensor, Tensor], args: Sequence[Any]) -> Any:
+    """A part of a shared result, as it would be for `args`."""
+    if isinstance(part, list | tuple):
+        return [_carried(each, moved, args) for each in cast(Sequence[Any], part)]
+    if not isinstance(part, Tensor) or (part not in moved and not part.has_stage):
+        return part
+    if part not in moved:
+        template, inputs = template_of(part)
+        moved[part] = made = Instance(template, _carried(inputs, moved, args), part.name)
+        sources = (op for each in args if isinstance(each, Tensor) for op in each.sources)
+        made.sources = tuple(dict.fromkeys(sources))
+    return moved[part]
 
 
 def rewrite_each(

@@ -9,7 +9,6 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, TensorType, i1
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.utils.hints import isa
 
 from ...dialects.core.affine import Affine, Symbol
 from ...dialects.core.constant import ConstantOp, constant_value
@@ -225,7 +224,7 @@ class StageGraph:
 
 def _as_declared(found: Tensor | Extent, type: Attribute) -> Tensor | Extent:
     """A tensor with the sizes that its type fixes, which it is required to have."""
-    if not isinstance(found, Tensor) or not isa(type, TensorType):
+    if not isinstance(found, Tensor) or not isinstance(type, TensorType):
         return found
     pairs = list(zip(found.shape, type.get_shape()))
     if all(n == DYNAMIC_INDEX or same_extent(size, n) for size, n in pairs):

@@ -222,7 +222,7 @@ class Memory:
         if axis is not None and scope.is_vector(access):
             active, lanes = scope.active_lanes(point), scope.lanes
             offsets = place.lane_offsets(axis, active if isinstance(active, int) else lanes)
-        is_masked, open_step = not isinstance(active, int), place.open_step
+        open_step = place.open_step
 
         def key(further: int = 0) -> Hashable:
             return id(place.base), place.offset + further, offsets, lanes, open_step, active
@@ -237,12 +237,14 @@ class Memory:
             value = self.builder.load(start(), element, align=1)
         elif open_step is None and offsets == tuple(range(len(offsets))):
             value = code.load(start(), element, lanes, active)
-        elif is_far and not is_masked and (run := _run_across(scope, place, point)):
+        elif is_far and (run := _run_across(scope, place, point)):
             first, length = run
             starts = [start(first + each) for each in offsets]
             if open_step is not None:
                 jumps = (self.sizes.value(open_step * lane) for lane in range(lanes))
                 starts = [code.offset(*each, element) for each in zip(starts, jumps)]
+            if not isinstance(active, int):
+                starts = code.before(active, starts)
             read = [code.load(each, element, lanes, length) for each in starts]
             turned = code.transpose(read + [ir.undefined(read[0].type)] * (lanes - len(read)))
             scope.known.update((key(first + index), turned[index]) for index in range(length))

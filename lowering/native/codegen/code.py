@@ -153,15 +153,26 @@ class Code:
         self, base: IrValue, indices: IrValue, element: Type, active: int | IrValue
     ) -> IrValue:
         builder, type = self.builder, ir.vector(element, lanes := indices.type.count)
-        if self.has_slow_gather and isinstance(active, int):
-            value = type(0)
-            for lane in map(I32, range(active)):
-                place = self.offset(base, builder.extract_element(indices, lane), element)
-                value = builder.insert_element(value, builder.load(place, element, align=1), lane)
-            return value
+        if self.has_slow_gather:
+            value, is_fixed = type(0), isinstance(active, int)
+            places = [
+                self.offset(base, builder.extract_element(indices, I32(lane)), element)
+                for lane in range(active if is_fixed else lanes)
+            ]
+            for lane, place in enumerate(places if is_fixed else self.before(active, places)):
+                one = builder.load(place, element, align=1)
+                value = builder.insert_element(value, one, I32(lane))
+            mask = self.first_lanes(active, lanes)
+            return value if is_fixed else builder.select(mask, value, type(0))
         pointers = self.offset(base, indices, element)
         name = f"llvm.masked.gather.{type.suffix}.{pointers.type.suffix}"
         return self.call(name, type, pointers, self.first_lanes(active, lanes), type(0))
+
+    def before(self, active: IrValue, places: Sequence[IrValue]) -> list[IrValue]:
+        """The first `active` addresses, and then the first again, which is safe to read."""
+        builder, (first, *others) = self.builder, places
+        are_active = (builder.icmp_signed(">", active, I64(n)) for n in range(1, len(places)))
+        return [first, *map(builder.select, are_active, others, [first] * len(others))]
 
     def look_up_bytes(self, table: IrValue, indices: IrValue) -> IrValue:
         """Gathers from a table of 256 bytes with AVX-512's byte permutations, a half at a time."""

@@ -122,6 +122,14 @@ class Module:
         defined = map(str, self.functions.values())
         return "\n".join([f'target triple = "{self.triple}"', *self.variables, *declared, *defined])
 
+    def take_text(self) -> str:
+        """Empties the module. That frees its instructions now, not at a garbage collection."""
+        text = str(self)
+        for each in self.functions.values():
+            each.blocks.clear()
+        self.variables, self.functions, self.declarations = [], {}, {}
+        return text
+
 
 class BasicBlock:
     def __init__(self, number: int) -> None:

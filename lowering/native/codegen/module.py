@@ -43,7 +43,6 @@ def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None)
         return known[repeated]
 
     def emitted(kernel: Kernel) -> str:
-        nonlocal module
         nest, inner = kernel.nest, tuple(map(function_of, kernel.inner))
         in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
         key = nest.signature(), kernel.schedule.signature(nest), inner, in_scratch
@@ -53,8 +52,7 @@ def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None)
             names[key] = name = "_".join([f"kernel{len(names)}", *words])[:80]
             emit_kernel(module, name, kernel, inner, cpu)
             if sum(each.length for each in module.functions.values()) >= _LEAST_INSTRUCTIONS:
-                modules.add(str(module))
-                module = Module(cpu.triple)
+                modules.add(module.take_text())
         return names[key]
 
     for step in plan.kernels:
@@ -64,5 +62,5 @@ def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None)
     calls = (each for each in plan.steps if isinstance(each, CallOutside))
     for pointers in sorted({len(plan.buffers_of(each)) for each in calls}):
         emit_trampoline(module, pointers)
-    modules.add(str(module))
+    modules.add(module.take_text())
     return kernels

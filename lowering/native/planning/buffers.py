@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ....dialects.core.sizes import symbols_of
 from ....dialects.core.types import Array
 from ....dialects.te.expr import Load, Stage, Tensor, Unset, Update, load, loads
@@ -139,7 +137,7 @@ def assign_buffers(
     for tensor in (each for each in order.steps if isinstance(each, Tensor)):
         is_exposed = any(isinstance(each, Effect) for each in order.readers[tensor])
         if tensor in constants:
-            views[tensor] = new(tensor, np.ascontiguousarray(constants[tensor]))
+            views[tensor] = new(tensor, constants[tensor].reshape(-1))
             views[tensor].buffer.is_exposed = is_exposed
         elif tensor not in views and is_exposed:
             views[tensor] = new(tensor, is_temporary=True)

@@ -41,7 +41,7 @@ class Buffer:
     dtype: str
     length: SizeLike
     array: Array | None = None
-    """The elements of a constant, before any `packing`."""
+    """The flat elements of a constant, before any `packing`. They may have a stride."""
     packing: Packing | None = None
     is_temporary: bool = False
     is_swapped: bool = False
@@ -91,7 +91,7 @@ class Buffer:
     def write(self, target: Array) -> None:
         """Writes a constant as kernels read it, to its `nbytes` bytes."""
         assert self.array is not None
-        elements, count = self.array.reshape(-1), self.per_byte
+        elements, count = self.array, self.per_byte
         whole = (
             target.view(self.dtype) if count == 1 else np.empty(typical(self.length), self.dtype)
         )

@@ -4,7 +4,7 @@ A *unit* is what is scheduled together: one stage's nests, or all those of a cha
 one another if they have the same nests, over buffers that differ only in where they are.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -85,20 +85,23 @@ def kernels_of(unit: Unit) -> list[Kernel]:
         for a, b in zip(first.groups, unit.groups)
         for old, new in zip(a.tensor.sources, b.tensor.sources)
     }
-    done: dict[Kernel, Kernel] = {}
+    done: dict[Kernel | None, Any] = {None: None}
+    for kernel in dict.fromkeys(_with_parts(first.kernels)):
+        for made in (each.buffer for each in kernel.pointers if each.buffer not in moves):
+            source = made.packing and moves[made.packing.source][0]
+            moves[made] = replace(made, array=source and source.array), 0
+        done[kernel] = replace(
+            kernel,
+            sources=[ops[each] for each in kernel.sources],
+            inner=tuple(done[each] for each in kernel.inner),
+            origin=done[kernel.origin],
+            moves=moves,
+        )
+    return [done[each] for each in first.kernels]
 
-    def moved(kernel: Kernel) -> Kernel:
-        if kernel not in done:
-            for made in (each.buffer for each in kernel.pointers if each.buffer not in moves):
-                source = made.packing and moves[made.packing.source][0]
-                moves[made] = replace(made, array=source and source.array), 0
-            done[kernel] = replace(
-                kernel,
-                sources=[ops[each] for each in kernel.sources],
-                inner=tuple(map(moved, kernel.inner)),
-                origin=kernel.origin and moved(kernel.origin),
-                moves=moves,
-            )
-        return done[kernel]
 
-    return list(map(moved, first.kernels))
+def _with_parts(kernels: Iterable[Kernel | None]) -> Iterator[Kernel]:
+    """Each kernel, after the kernels that it refers to."""
+    for each in filter(None, kernels):
+        yield from _with_parts([*each.inner, each.origin])
+        yield each

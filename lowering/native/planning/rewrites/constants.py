@@ -68,6 +68,6 @@ def strided(flat: Array, position: Affine, axes: Sequence[Var]) -> Array | None:
     linear = sum((to_affine(axis) * step for axis, step in zip(axes, steps)), Affine())
     if (position - linear).terms or position.low < 0 or position.high >= flat.size:
         return None
-    strides = [step * flat.itemsize for step in steps]
+    strides = [step * flat.strides[0] for step in steps]
     bits = flat[position.constant :].view(f"u{flat.itemsize}")  # `as_strided` loses narrow dtypes.
     return as_strided(bits, sizes(axes), strides, writeable=False).view(flat.dtype)

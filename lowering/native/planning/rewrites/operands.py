@@ -87,7 +87,8 @@ def _in_16_bits(array: Array, cpu: Cpu) -> Array | None:
     sample = array.flat[:: array.size // _SAMPLE]
     low_bits = (np.bitwise_or.reduce(e.view(np.uint32), None) & 0xFFFF for e in (sample, array))
     if not any(low_bits):  # This comes first, since NumPy converts to float16 slowly.
-        return array.astype(known_to_numpy("bfloat16"))
+        upper_halves = np.ascontiguousarray(array).view(np.uint16)[..., 1::2]
+        return upper_halves.view(known_to_numpy("bfloat16"))
     with np.errstate(all="ignore"):
         is_likely = cpu.converts_float16 and np.array_equal(sample.astype(np.float16), sample)
         if is_likely and np.array_equal(narrow := array.astype(np.float16), array):
