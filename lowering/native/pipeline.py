@@ -214,10 +214,12 @@ def _pack(state: Compilation) -> None:
             packed = [
                 [_packed(each, state) for each in way] for way in variants(members, state.cpu)
             ]
-            unit.kernels += (each for way in packed for steps in way for each in steps[:-1])
+            packers = [each for way in packed for steps in way for each in steps[:-1]]
             ways = [[steps[-1] for steps in way] for way in packed]
-            joined = unit.chain and join(unit.chain, ways, state.cpu)
-            unit.kernels += joined or (kernel for way in ways for kernel in way)
+            if unit.chain and (joined := join(unit.chain, ways, packers, state.cpu)):
+                unit.kernels += [*packers, *joined]
+            else:
+                unit.kernels += (each for way in packed for steps in way for each in steps)
     state.requests.check_all_met()
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import redirect_stderr, suppress
+from dataclasses import replace
 from functools import partial
 from io import StringIO
 from unittest.mock import patch
@@ -146,11 +147,16 @@ def on_backend(module, backend, specialize=False):
 
 
 def on_native(module, threads, cpu, winograd, schedules=None):
-    """`schedules` is a seed, from which every kernel gets a random schedule."""
+    """`schedules` is a seed, from which every kernel gets a random schedule.
+
+    An odd one also shrinks the caches, so that small programs form chains.
+    """
     program = ModuleProgram(module)
     function = program.specialize([each.shape for each in program.inputs])
     scheduler = random_scheduler(schedules) if schedules else native_pipeline.choose_schedule
+    caches = {"l1_bytes": 1024, "l2_bytes": 64} if schedules and schedules % 2 else {}
     with (
+        patch.object(native, "find_cpu", lambda name: replace(find_cpu(name), **caches)),
         patch.object(native, "_LEAST_WORK_FOR_THREADS", 0),
         patch.object(native_pipeline, "choose_schedule", scheduler),
     ):

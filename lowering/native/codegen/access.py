@@ -243,9 +243,7 @@ class Memory:
             if open_step is not None:
                 jumps = (self.sizes.value(open_step * lane) for lane in range(lanes))
                 starts = [code.offset(*each, element) for each in zip(starts, jumps)]
-            if not isinstance(active, int):
-                starts = code.before(active, starts)
-            read = [code.load(each, element, lanes, length) for each in starts]
+            read = [code.load(each, element, lanes, length) for each in code.before(active, starts)]
             turned = code.transpose(read + [ir.undefined(read[0].type)] * (lanes - len(read)))
             scope.known.update((key(first + index), turned[index]) for index in range(length))
             value = turned[-first]

@@ -154,22 +154,23 @@ class Code:
     ) -> IrValue:
         builder, type = self.builder, ir.vector(element, lanes := indices.type.count)
         if self.has_slow_gather:
-            value, is_fixed = type(0), isinstance(active, int)
+            taken = map(I32, range(active if isinstance(active, int) else lanes))
             places = [
-                self.offset(base, builder.extract_element(indices, I32(lane)), element)
-                for lane in range(active if is_fixed else lanes)
+                self.offset(base, builder.extract_element(indices, n), element) for n in taken
             ]
-            for lane, place in enumerate(places if is_fixed else self.before(active, places)):
+            value = type(0)
+            for lane, place in enumerate(self.before(active, places)):
                 one = builder.load(place, element, align=1)
                 value = builder.insert_element(value, one, I32(lane))
-            mask = self.first_lanes(active, lanes)
-            return value if is_fixed else builder.select(mask, value, type(0))
+            return builder.select(self.first_lanes(active, lanes), value, type(0))
         pointers = self.offset(base, indices, element)
         name = f"llvm.masked.gather.{type.suffix}.{pointers.type.suffix}"
         return self.call(name, type, pointers, self.first_lanes(active, lanes), type(0))
 
-    def before(self, active: IrValue, places: Sequence[IrValue]) -> list[IrValue]:
+    def before(self, active: int | IrValue, places: Sequence[IrValue]) -> list[IrValue]:
         """The first `active` addresses, and then the first again, which is safe to read."""
+        if isinstance(active, int):
+            return list(places[:active])
         builder, (first, *others) = self.builder, places
         are_active = (builder.icmp_signed(">", active, I64(n)) for n in range(1, len(places)))
         return [first, *map(builder.select, are_active, others, [first] * len(others))]

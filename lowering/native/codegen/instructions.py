@@ -153,7 +153,7 @@ class _Assembler:
 
     def run(self, kernel: Kernel) -> None:
         name, arguments = self.functions[kernel], list[int]()
-        for member in (kernel, *kernel.inner):
+        for member in kernel.members:
             for buffer, offset in map(member.place, member.pointers):
                 register, byte = self.place(buffer)
                 arguments += register, byte + buffer.bytes_for(offset)
@@ -197,7 +197,7 @@ class _Assembler:
         """Finds memory for the open buffers that are used for the first time."""
         for buffer in (each for each in buffers if each not in self.has_memory):
             self.has_memory.add(buffer)
-            if buffer in self.arena.bins:
+            if buffer in self.arena.bins and self.arena.owners[buffer] is buffer:
                 bin, needed = self.place(buffer)[0], self.size(buffer.nbytes)
                 self.program.stops[len(self.rows)] = Grow(bin, needed)
                 self.emit("reserve", bin, needed)

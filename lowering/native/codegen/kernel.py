@@ -2,15 +2,18 @@
 
 `arguments` holds two integers for each pointer: a register that holds an address, and the bytes
 past that. The register of each of the nest's symbols follows, and then that of the row length of
-each pointer into scratch. A chain has the arguments of its last stage, and then of the others.
+each pointer into scratch. A chain has the arguments of each of its stages in turn.
 
 Given the task -1, a kernel that `counts_tasks` only puts their number in the register `thread`.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import groupby
+from typing import Any, cast
 
 from ....dialects.core.sizes import affine_of
 from ....dialects.te.expr import Call, Expr, FoldResult, Var, const, walk
@@ -19,7 +22,7 @@ from ....dialects.te.simplify import simplify_node
 from ..binary import THREAD_COUNT
 from ..planning.cpu import Cpu
 from ..planning.memory import Pointer
-from ..planning.nest import LoopNest, extent, itemsize, most, size
+from ..planning.nest import extent, itemsize, most, size
 from ..scheduling.chaining import slot_length
 from ..scheduling.math_functions import is_approximated
 from ..scheduling.plan import Kernel
@@ -42,19 +45,39 @@ _MOST_CARRIED_VECTORS = 4
 _KERNEL_ARGUMENTS = (POINTER, POINTER, I64, I64)
 
 
-def emit_kernel(
-    module: ir.Module, name: str, kernel: Kernel, inner: Sequence[str], cpu: Cpu
-) -> None:
-    """Writes a kernel's function. `inner` names the functions of its chain's other stages."""
+def emit_kernel(module: ir.Module, name: str, kernel: Kernel, cpu: Cpu) -> None:
     code = Code(module, name, _KERNEL_ARGUMENTS, cpu)
-    writer, (registers, arguments, *task) = _KernelWriter(code, kernel, cpu), code.arguments
+    writers, arguments = list[_KernelWriter](), code.arguments[1]
+    for each in kernel.members:
+        writers.append(_KernelWriter(code, each, arguments, cpu))
+        words = 2 * len(each.pointers) + len(each.nest.symbols) + len(scratch(each))
+        with code.builder.hoisted():
+            arguments = code.offset(arguments, words, I64)
     if kernel.counts_tasks:
-        writer.emit_count()
-    for function, before in zip(inner, (kernel, *kernel.inner)):
-        words = 2 * len(before.pointers) + len(before.nest.symbols) + len(scratch(before))
-        arguments = code.offset(arguments, words, I64)
-        code.call(function, VOID, registers, arguments, *task)
-    writer.emit()
+        writers[-1].emit_count()
+    for turn, stages in groupby(writers, lambda each: each.schedule.turn):
+        _emit_in_turns(code, list(stages), turn)
+    if kernel.schedule.stores is not Stores.CACHED:
+        code.builder.instruction(VOID, "fence seq_cst")  # streams are weakly ordered
+    code.builder.ret()
+
+
+def _emit_in_turns(code: Code, stages: Sequence[_KernelWriter], turn: int | None) -> None:
+    """Each stage takes `turn` rows before the next one does, or else the whole task."""
+
+    def take_turns(start: IrValue) -> None:
+        end = code.intrinsic("smin", code.builder.add(start, I64(cast(int, turn))), stop)
+        for each in stages:
+            each.starts[each.rows], each.stops[each.rows] = start, end
+            each.emit_loops()
+
+    for each in stages:
+        each.emit_prefetchers()
+        if turn is None:
+            each.emit_loops()
+    if turn is not None:
+        start, stop = stages[0].starts[stages[0].rows], stages[0].stop(stages[0].rows)
+        code.repeat_if_any(start, stop, turn, take_turns)
 
 
 def scratch(kernel: Kernel) -> list[Pointer]:
@@ -68,49 +91,56 @@ def trampoline_name(pointers: int) -> str:
 def emit_trampoline(module: ir.Module, pointers: int) -> None:
     """A kernel that calls its first pointer, as a C function, on this many others."""
     code = Code(module, trampoline_name(pointers), _KERNEL_ARGUMENTS)
-    function = _register(code, 0, POINTER)
-    code.builder.call(function, VOID, [_pointer(code, 1 + index) for index in range(pointers)])
+    function, *places = (_pointer(code, code.arguments[1], n) for n in range(1 + pointers))
+    code.builder.call(function, VOID, places)
     code.builder.ret()
 
 
-def _pointer(code: Code, index: int) -> IrValue:
-    return code.offset(_register(code, 2 * index, POINTER), _argument(code, 2 * index + 1))
+def _pointer(code: Code, arguments: IrValue, index: int) -> IrValue:
+    start = _register(code, arguments, 2 * index, POINTER)
+    return code.offset(start, _argument(code, arguments, 2 * index + 1))
 
 
-def _argument(code: Code, index: int) -> IrValue:
-    return code.builder.load(code.offset(code.arguments[1], index, I64), I64)
+def _argument(code: Code, arguments: IrValue, index: int) -> IrValue:
+    return code.builder.load(code.offset(arguments, index, I64), I64)
 
 
-def _register(code: Code, argument: int, type: Type) -> IrValue:
-    place = code.offset(code.arguments[0], _argument(code, argument), I64)
+def _register(code: Code, arguments: IrValue, index: int, type: Type = I64) -> IrValue:
+    place = code.offset(code.arguments[0], _argument(code, arguments, index), I64)
     return code.builder.load(place, type)
 
 
-def _sizes(code: Code, nest: LoopNest) -> Sizes:
-    numbered = enumerate(nest.symbols, 2 * len(nest.tensors()))
-    return Sizes(code, {symbol: _register(code, index, I64) for index, symbol in numbered})
-
-
 class _KernelWriter:
-    def __init__(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+    def __init__(self, code: Code, kernel: Kernel, arguments: IrValue, cpu: Cpu) -> None:
         self.code, self.builder, nest, schedule = code, code.builder, kernel.nest, kernel.schedule
-        self.nest, self.schedule, self.sizes = nest, schedule, _sizes(code, nest)
-        pointers = {each: _pointer(code, index) for index, each in enumerate(nest.tensors())}
+        with code.builder.hoisted():
+            pointers = {each: _pointer(code, arguments, n) for n, each in enumerate(nest.tensors())}
+            numbered = enumerate(nest.symbols, 2 * len(pointers))
+            self.sizes = Sizes(code, {each: _register(code, arguments, n) for n, each in numbered})
+        self.nest, self.schedule = nest, schedule
         self.emitter = Emitter(code, pointers, self.sizes, schedule, cpu)
         self.slabs = Slabs(self.emitter, nest, schedule) if schedule.slab else None
         self.task = Integer(code, code.arguments[2])
         self.usual = usual_lengths(nest, schedule, self.sizes.length)
         self.lengths = self._split(self.usual) if schedule.split else self.usual
-        self.starts = self._task_starts(self.task)
+        self.starts, self.stops = self._task_starts(self.task), dict[Var, IrValue]()
         first = 2 * len(pointers) + len(nest.symbols)
         for index, each in enumerate(scratch(kernel), first):
-            pointers[each] = self._in_scratch(pointers[each], each, _register(code, index, I64))
+            pointers[each] = self._in_scratch(
+                pointers[each], each, _register(code, arguments, index)
+            )
         self.fetchers: Sequence[Fetcher] = ()
         self.realigner = None
         if schedule.stores is Stores.REALIGNED:
             axis = nest.axes[-1]
-            run = self.starts[axis], self._stop(axis)
+            run = self.starts[axis], self.stop(axis)
             self.realigner = Realigner(self.emitter.memory, nest.target, schedule, *run)
+
+    @property
+    def rows(self) -> Var:
+        """The innermost loop over rows, in a stage of a chain."""
+        assert self.schedule.rows is not None
+        return self.schedule.rows[0]
 
     def _split(self, usual: Mapping[Var, Any]) -> dict[Var, Any]:
         """The lengths for this run's threads. Few threads skip the divisions that this takes."""
@@ -129,8 +159,7 @@ class _KernelWriter:
 
     def _in_scratch(self, start: IrValue, pointer: Pointer, row_length: IrValue) -> IrValue:
         """The base address of a scratch tensor, moved so that this task's rows are in its slot."""
-        assert self.schedule.rows is not None
-        rows, code, first_row = self.schedule.rows[0], self.code, Integer(self.code, I64(0))
+        rows, code, first_row = self.rows, self.code, Integer(self.code, I64(0))
         for axis in self.nest.axes:
             first_row = first_row * self.sizes.length(axis) + Integer(code, self.starts[axis])
             if axis is rows:
@@ -139,7 +168,7 @@ class _KernelWriter:
         slot = slot_length(self.schedule.block_length(rows), length, dtype := pointer.buffer.dtype)
         return code.offset(start, value_of((thread * slot - first_row * length) * itemsize(dtype)))
 
-    def _task_starts(self, task: Integer) -> Mapping[Var, IrValue]:
+    def _task_starts(self, task: Integer) -> dict[Var, IrValue]:
         starts: dict[Var, IrValue] = dict.fromkeys(self.schedule.order, I64(0))
         for axis in reversed(self.schedule.task_order or self.schedule.order):
             # A stage of a chain has its tasks even if it is empty.
@@ -148,8 +177,10 @@ class _KernelWriter:
                 task //= blocks
         return starts
 
-    def _stop(self, axis: Var) -> IrValue:
-        """Where this task ends along `axis`."""
+    def stop(self, axis: Var) -> IrValue:
+        """Where this task, or this turn, ends along `axis`."""
+        if axis in self.stops:
+            return self.stops[axis]
         end = self.builder.add(self.starts[axis], value_of(self.lengths[axis]))
         return self.code.intrinsic("smin", end, value_of(self.sizes.length(axis)))
 
@@ -163,7 +194,7 @@ class _KernelWriter:
 
         self.code.either(self.builder.icmp_signed("<", task, I64(0)), answer, is_rare=True)
 
-    def emit(self) -> None:
+    def emit_prefetchers(self) -> None:
         schedule = self.schedule
         panel = None if schedule.rows else schedule.panel  # A chain's tasks each read all panels.
         scope = TileScope(lane_axis=schedule.lane_axis, lanes=schedule.lanes)
@@ -175,13 +206,14 @@ class _KernelWriter:
             following = self._task_starts(self.task + 1)
             corner = self._corner(scope, following)
             self.fetchers = next_block_fetchers(self.emitter, self.nest, schedule, corner)
+
+    def emit_loops(self) -> None:
+        schedule = self.schedule
+        scope = TileScope(lane_axis=schedule.lane_axis, lanes=schedule.lanes)
         if self.slabs:
             self.slabs.repeat(scope, partial(self._loops, axes=schedule.order))
         else:
             self._loops(scope, schedule.order)
-        if schedule.stores is not Stores.CACHED:
-            self.builder.instruction(VOID, "fence seq_cst")  # streams are weakly ordered
-        self.builder.ret()
 
     def _corner(self, scope: TileScope, starts: Mapping[Var, IrValue]) -> TileScope:
         """The scope of a task's first element."""
@@ -221,7 +253,7 @@ class _KernelWriter:
         if size(axis) <= tile or block == tile:
             body(start)
         else:
-            self.code.repeat(start, self._stop(axis), tile, body)
+            self.code.repeat(start, self.stop(axis), tile, body)
 
     def _serial_loop(self, scope: TileScope, axis: Var, inner: Sequence[Var]) -> None:
         """Emits a loop unrolled, or with its last value in a register, if either helps."""
@@ -273,7 +305,7 @@ class _KernelWriter:
         code, builder, lanes = self.code, self.builder, scope.lanes
         tile, length = self.schedule.tile_length(axis), affine_of(extent(axis))
         unit = math.gcd(tile, length.constant, *length.terms.values())
-        start, stop = self.starts[axis], self._stop(axis)
+        start, stop = self.starts[axis], self.stop(axis)
         rest = I64(0) if unit == tile else builder.urem(builder.sub(stop, start), I64(tile))
 
         def enter(span: Span) -> None:

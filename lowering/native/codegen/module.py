@@ -33,24 +33,23 @@ class Modules:
 def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None) -> list[str]:
     """Gives the name of each kernel's function. Equal kernels share one."""
     cpu, names, kernels = modules.cpu, dict[Hashable, str](), list[str]()
-    module = Module(cpu.triple)
+    module, numbers = Module(cpu.triple), dict[Hashable, int]()
+    signatures: dict[Hashable, Hashable] = {}
 
-    known: dict[Hashable, str] = {}
+    def signature(kernel: Kernel) -> Hashable:
+        if (key := (nest := kernel.nest, kernel.schedule)) not in signatures:
+            in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
+            whole = nest.signature(), kernel.schedule.signature(nest), in_scratch
+            signatures[key] = numbers.setdefault(whole, len(numbers))
+        return signatures[key]
 
     def function_of(kernel: Kernel) -> str:
-        if (repeated := (kernel.nest, kernel.schedule)) not in known:
-            known[repeated] = emitted(kernel)
-        return known[repeated]
-
-    def emitted(kernel: Kernel) -> str:
-        nest, inner = kernel.nest, tuple(map(function_of, kernel.inner))
-        in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
-        key = nest.signature(), kernel.schedule.signature(nest), inner, in_scratch
+        key = tuple(map(signature, kernel.members))
         if key not in names:
             # Only letters and digits of a user's names reach a symbol.
             words = re.findall(r"[A-Za-z0-9]+", kernel.name.replace("relax.", ""))
             names[key] = name = "_".join([f"kernel{len(names)}", *words])[:80]
-            emit_kernel(module, name, kernel, inner, cpu)
+            emit_kernel(module, name, kernel, cpu)
             if sum(each.length for each in module.functions.values()) >= _LEAST_INSTRUCTIONS:
                 modules.add(module.take_text())
         return names[key]

@@ -1,35 +1,39 @@
 """Finds the stages that can run a few rows at a time, so that their tensors are never stored whole.
 
 In attention, the scores, their exponentials and the weights are each read only by the next stage,
-and row by row. Such stages are a *chain*. Its last stage's *rows* are all its axes but the last.
+and row by row. Such stages are a *chain*, and its *rows* are the first axes, which all share.
+A stage whose tensor is also read later may join a chain too, and is then stored as usual.
 """
 
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ....dialects.core.sizes import symbols_of, typical
-from ....dialects.te.expr import Load, Tensor, Var, per_node
+from ....dialects.te.expr import Load, Tensor, Var, loads, per_node
 from ....dialects.te.simplify import to_affine
 from ...stages.effects import Effect
 from .buffers import Group
 from .cpu import Cpu
 from .memory import Buffer, BufferView
-from .nest import LoopNest, count, extents, itemsize, shape_of, table_axes
+from .nest import LoopNest, count, extents, itemsize, shape_of, size, table_axes
 
 _MOST_MEMBERS = 6
-_MOST_REREAD_WEIGHTS = 128 << 10
-_MOST_REREAD_DATA = 2 << 20
+_MOST_REREAD = 2 << 20
 """The most bytes of an operand that all rows share, since each task of a chain reads it again."""
+_LIGHT_WEIGHTS = 128 << 10
+_MANY_ROWS = 1024
+"""Heavier weights come cold from memory, and only so many rows repay that. A product that skips
+zeros takes them in slabs, which a chain does not."""
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
     rows: Mapping[Tensor, Var]
     """For each stage in order, its innermost loop over rows."""
-    scratch: Sequence[Buffer]
-    """The buffers of all stages but the last."""
+    scratch: Mapping[int, Buffer]
+    """The buffers that only the chain reads, by the position of the stage that writes them."""
 
 
 def find_chains(
@@ -47,39 +51,60 @@ def find_chains(
 
     sole = {n: e for n, e in enumerate(steps) if isinstance(e, Group) and _is_whole(e, views)}
 
-    def members_up_to(last: int) -> dict[int, Group]:
-        members = {last: sole[last]} if last in sole else {}
-        pending = [each for each in members.values() if each.tensor.ndim > 1]
+    def members_up_to(last: int, rank: int) -> dict[int, Group]:
+        members, pending = {last: sole[last]}, [sole[last]]
         while pending and len(members) < _MOST_MEMBERS:
-            rank = members[last].tensor.ndim - 1
             for tensor in dict.fromkeys(_reads(pending.pop())):
                 buffer = views[tensor].buffer
                 if not buffer.is_temporary or buffer.is_swapped or len(writers[buffer]) != 1:
                     continue
                 (position,) = writers[buffer]
-                if position in members or not readers[buffer] <= members.keys():
+                if position in members or position not in sole:
                     continue
-                producer = sole.get(position)
-                if producer and all(_reads_by_row(e, producer, rank) for e in members.values()):
+                if any(each <= last and each not in members for each in readers[buffer]):
+                    continue
+                producer = sole[position]
+                is_stored = not readers[buffer] <= members.keys()
+                if is_stored and _has_weights(producer) and not _is_tall(producer):
+                    continue
+                if all(_reads_by_row(each, producer, rank) for each in members.values()):
                     members[position] = producer
                     pending.append(producer)
-        return members
+        return dict(sorted(members.items()))
 
     chains, taken, order = list[Chain](), set[int](), list[int]()
     for last in reversed(range(len(steps))):
         if last in taken:
             continue
-        members = dict(sorted(members_up_to(last).items()))
-        *producers, _ = list(members.values()) or [None]
-        if not any(each and _is_large(each.tensor, cpu) for each in producers):
+        rank = _rank(sole[last]) if last in sole else 0
+        members = members_up_to(last, rank) if rank else {}
+        if not _saves_traffic(list(members.values()), cpu):
             order.append(last)
             continue
-        rank = members[last].tensor.ndim - 1
         rows = {each.tensor: each.nests[0].axes[rank - 1] for each in members.values()}
-        chains.append(Chain(rows, [views[each].buffer for each in list(rows)[:-1]]))
+        passed_on = enumerate(views[each].buffer for each in list(rows)[:-1])
+        chains.append(Chain(rows, {n: b for n, b in passed_on if readers[b] <= members.keys()}))
         taken.update(members)
         order += reversed(members)
     return [steps[each] for each in reversed(order)], chains
+
+
+def _rank(last: Group) -> int:
+    """The number of a chain's axes of rows. A row that is cut into blocks counts as one."""
+    rank, shape = last.tensor.ndim - 1, shape_of(last.tensor)
+    whole = (each for each in _reads(last) if each.ndim == rank)
+    is_in_blocks = (
+        rank > 1
+        and not last.nests[0].folds()
+        and any(shape_of(each)[:-1] == shape[:-2] for each in whole)
+    )
+    return max(rank - is_in_blocks, 0)
+
+
+def _saves_traffic(members: Sequence[Group], cpu: Cpu) -> bool:
+    """Whether a stage reads a large tensor that an earlier one has written or read."""
+    touched = [t for each in members for t in {each.tensor, *_reads(each)}]
+    return any(n > 1 and _is_large(each, cpu) for each, n in Counter(touched).items())
 
 
 def _reads(group: Group) -> list[Tensor]:
@@ -90,9 +115,21 @@ def _is_whole(group: Group, views: Mapping[Tensor, BufferView]) -> bool:
     """Whether one nest computes all of a stage, and has little to read for each task."""
     if len(group.nests) != 1 or (reread := _bytes_reread(group.nests[0])) is None:
         return False
-    weights = (views[each].buffer.array is not None for each in _reads(group))
-    limits = (_MOST_REREAD_WEIGHTS if each else _MOST_REREAD_DATA for each in weights)
+    buffers = [views[each].buffer for each in _reads(group)]
+    is_tall = _is_tall(group) and not any(each.is_sparse for each in buffers)
+    limits = (_MOST_REREAD if is_tall or each.array is None else _LIGHT_WEIGHTS for each in buffers)
     return all(map(operator.le, reread, limits))
+
+
+def _has_weights(group: Group) -> bool:
+    """Whether a sum of the stage reads an operand that its rows share."""
+    (nest,) = group.nests
+    summed = (each for fold in nest.folds() for each in loads(fold.steps))
+    return any(each.free.isdisjoint(nest.axes[-2:-1]) for each in summed)
+
+
+def _is_tall(group: Group) -> bool:
+    return any(not rows.is_open and size(rows) >= _MANY_ROWS for rows in group.nests[0].axes[-2:-1])
 
 
 @per_node

@@ -51,6 +51,12 @@ class Cpu:
         """AMD's gathers and scatters are microcoded, and slower than their lanes one by one."""
         return self.name.startswith("znver")
 
+    @property
+    def halves_per_cycle(self) -> int:
+        """Roughly, the products of 16-bit numbers in a cycle. Zen 4 takes a vector in two parts."""
+        is_wide = self.vector_bytes == 64 and "avx512vnni" in self.features
+        return 64 if is_wide and self.name != "znver4" else 32
+
     def permutes(self, count: int) -> bool:
         """Whether one instruction can look up that many bytes in a pair of registers."""
         return count <= 64 and "avx512vbmi" in self.features

@@ -61,6 +61,13 @@ class Buffer:
         plain = {"length": affine_of(self.length), "array": self.array is None}
         return tuple(plain.get(each.name, getattr(self, each.name)) for each in fields(self))
 
+    def is_like(self, other: Buffer) -> bool:
+        """Whether both are plain temporaries, and either would fit in the other's place."""
+        are_plain = all(
+            e.is_temporary and not (e.is_swapped or e.is_scratch) for e in (self, other)
+        )
+        return are_plain and affine_of(self.nbytes) == affine_of(other.nbytes)
+
     @cached_property
     def is_finite(self) -> bool:
         """Whether it is a float32 constant with no infinity and no NaN."""

@@ -23,19 +23,31 @@ _FEWEST_ROWS = 24
 _LONGEST_TASK = 1 << 40
 
 
-def join(chain: Chain, variants: Sequence[Sequence[Kernel]], cpu: Cpu) -> list[Kernel] | None:
-    """One kernel for each variant of the members, or `None` if their schedules rule that out."""
+def join(
+    chain: Chain, variants: Sequence[Sequence[Kernel]], packers: Sequence[Kernel], cpu: Cpu
+) -> list[Kernel] | None:
+    """One kernel for each variant of the members, or `None` if their schedules rule that out.
+
+    The `packers` of their operands run before it, so those may read nothing that it computes.
+    """
+    computed = {each.target[0] for each in variants[0]}
+    if any(not computed.isdisjoint(each.buffers) for each in packers):
+        return None
     loops = list(chain.rows.values())
     if not all(all(map(_can_join, members, loops)) for members in variants):
         return None
-    lengths = [_row_length(kernel, rows) for kernel, rows in zip(variants[0], loops[:-1])]
-    for position, (buffer, length) in enumerate(zip(chain.scratch, lengths)):
+    lengths = [_row_length(kernel, rows) for kernel, rows in zip(variants[0], loops)]
+    for position, buffer in chain.scratch.items():
         spent = set[Buffer].intersection(*(_spent(each[position:], chain) for each in variants))
-        fitting = (each for each, n in zip(chain.scratch, lengths) if each in spent and n == length)
+        fitting = (
+            b for n, b in chain.scratch.items() if b in spent and lengths[n] == lengths[position]
+        )
         if earlier := next(fitting, None):
             buffer.overwrites = earlier.overwrites or earlier
-    stored = ((n, each) for n, each in zip(lengths, chain.scratch) if not each.overwrites)
-    row_bytes = sum(typical(n) * itemsize(each.dtype) for n, each in stored)
+    widths = [typical(n) * itemsize(k.nest.target.dtype) for n, k in zip(lengths, variants[0])]
+    overwriting = {n for n, each in chain.scratch.items() if each.overwrites}
+    row_bytes = sum(each for n, each in enumerate(widths[:-1]) if n not in overwriting)
+    turn = max(cpu.l1_bytes // 4 // max(*widths, 1), 1)
     tiles = (k.schedule.tile_length(a) for members in variants for k, a in zip(members, loops))
     granule = math.lcm(*tiles)
     wanted = parts(max(cpu.l2_bytes // 4 // max(row_bytes, 1), _FEWEST_ROWS), granule)
@@ -45,13 +57,13 @@ def join(chain: Chain, variants: Sequence[Sequence[Kernel]], cpu: Cpu) -> list[K
     stages = (pair for members in variants for pair in zip(members, loops))
     if asked := [k.schedule.block_length(rows) for k, rows in stages if "task" in k.asked]:
         block = granule * parts(min(asked), granule)
-    for buffer, length in zip(chain.scratch, lengths):
-        buffer.row_length = length
-        buffer.length = THREADS * slot_length(block, length, buffer.dtype)
+    for position, buffer in chain.scratch.items():
+        buffer.row_length = lengths[position]
+        buffer.length = THREADS * slot_length(block, lengths[position], buffer.dtype)
 
     def joined(members: Sequence[Kernel]) -> Kernel:
         *inner, last = (
-            replace(kernel, schedule=_in_blocks(kernel, rows, block, granule))
+            replace(kernel, schedule=_in_blocks(kernel, rows, block, granule, turn))
             for kernel, rows in zip(members, loops)
         )
         sources = tuple(dict.fromkeys(op for each in members for op in each.sources))
@@ -71,7 +83,7 @@ def _spent(members: Sequence[Kernel], chain: Chain) -> set[Buffer]:
     folds = (each for each in walk([nest.value]) if isinstance(each, FoldResult))
     if order[-1] is not last or any(last in each.free for each in folds):
         return set()
-    read = [each for each in loads([nest.value]) if _buffer(each) in chain.scratch]
+    read = [each for each in loads([nest.value]) if _buffer(each) in chain.scratch.values()]
     aligned = [e for e in read if e.dtype == target.dtype and address(e) == address(target)]
     needed = [e for e in read if last in e.free and e not in set(aligned)]
     needed += (each for reader in later for each in reader.accesses())
@@ -104,7 +116,7 @@ def _can_join(kernel: Kernel, rows: Var) -> bool:
     return is_plain and all(schedule.tile_length(each) == 1 for each in _outer(kernel, rows))
 
 
-def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
+def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int, turn: int) -> Schedule:
     schedule, axes, outer = kernel.schedule, kernel.nest.axes, _outer(kernel, rows)
     lengths = {rows: block}
     for axis in axes[len(outer) + 1 :]:
@@ -112,5 +124,9 @@ def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int) -> Schedule:
         lengths[axis] = tile * max(parts(min(most([axis]), _LONGEST_TASK), tile), 1)
     fetched = [e for e in schedule.fetched if not _buffer(e).is_scratch]
     split = {rows: granule} if block > granule else {}
-    schedule = replace(schedule, fetched=fetched, slab=None, split=split)
+    # Stages that share no operand among rows take turns, so that the rows stay in the first cache.
+    takes_turns = turn < block and schedule.tile_length(rows) == 1 and schedule.panel is None
+    schedule = replace(
+        schedule, fetched=fetched, slab=None, split=split, turn=turn if takes_turns else None
+    )
     return replace(schedule, block=lengths, task_order=axes, grows=False, rows=(rows, granule))

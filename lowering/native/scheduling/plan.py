@@ -17,8 +17,8 @@ from ...stages.effects import Effect, Jump, Label
 from ..planning.arena import Arena
 from ..planning.dots import DOTS
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import LoopNest, extent, extents, itemsize, trips_of
-from .schedule import Schedule
+from ..planning.nest import LoopNest, address, extent, extents, itemsize, trips_of
+from .schedule import Schedule, Stores
 
 Progress = Callable[[int, int], None]
 """Called with the number of parts of a job that are done, and their total."""
@@ -70,14 +70,42 @@ class Kernel:
         buffer, shift = self.moves.get(named, (named, 0))
         return buffer, pointer.offset + shift
 
+    @property
+    def target(self) -> tuple[Buffer, int]:
+        return self.place(cast(Pointer, self.nest.target.tensor))
+
     @cached_property
     def buffers(self) -> list[Buffer]:
         return [each.place(pointer)[0] for each in self.members for pointer in each.pointers]
+
+    def donors(self, member: "Kernel") -> list[Buffer]:
+        """The temporaries that a member's result may be written over, as a residual may.
+
+        That spares the processor fetching the result's lines before it stores to them.
+        """
+        aligned, others = _reads_by_alignment(member.nest)
+        if not aligned or member.schedule.stores is not Stores.CACHED:
+            return []
+        (target, start), places = member.target, list(map(member.place, aligned))
+        busy = {target, *(member.place(each)[0] for each in others)}
+        busy.update(buffer for buffer, offset in places if offset != start)
+        busy.update(e.place(p)[0] for e in self.members if e is not member for p in e.pointers)
+        return [each for each, _ in places if each not in busy and each.is_like(target)]
 
     @property
     def work(self) -> int:
         """A rough measure of the kernel's time: its operations or its bytes, whichever are more."""
         return sum(_work(each.nest) for each in self.members)
+
+
+@per_node
+def _reads_by_alignment(nest: LoopNest) -> tuple[list[Pointer], list[Pointer]]:
+    """The pointers that are read just where the result is stored, and those read elsewhere."""
+    (target, *loads), found = nest.accesses(), (list[Pointer](), list[Pointer]())
+    for each in loads:
+        is_aligned = each.dtype == target.dtype and address(each) == address(target)
+        found[nest.is_serial or not is_aligned].append(cast(Pointer, each.tensor))
+    return found
 
 
 Step = Kernel | Effect
@@ -111,7 +139,12 @@ class Plan:
         """Places the temporaries. The kernels between two barriers may run at the same time."""
         in_use: list[list[Buffer]] = [[]]
         labels: dict[Step, int] = {}
+        donors: dict[Buffer, Sequence[Buffer]] = {}
         for step in self.steps:
+            if isinstance(step, Kernel):
+                is_alone = step.is_awaited and not in_use[-1]
+                for each in step.members:
+                    donors.setdefault(each.target[0], step.donors(each) * is_alone)
             in_use[-1] += self.buffers_of(step)
             if isinstance(step, Label):
                 labels[step] = len(in_use) - 1
@@ -123,7 +156,7 @@ class Plan:
                 ]
             if not isinstance(step, Kernel) or step.is_awaited:
                 in_use.append([])
-        return Arena.plan(in_use, guard)
+        return Arena.plan(in_use, donors, guard)
 
 
 Amount = list[tuple[SizeLike, ...]]

@@ -43,7 +43,10 @@ def find_units(
             found.append(step)
             continue
         chain = starting.get(step.tensor)
-        groups: list[Any] = [step, *(next(pending) for _ in (chain.scratch if chain else ()))]
+        groups: list[Any] = [
+            step,
+            *(next(pending) for _ in range(len(chain.rows) - 1 if chain else 0)),
+        ]
         seen = [views[each] for group in groups for each in group.accessed]
         found.append(unit := Unit(groups, chain, _places(seen)))
         if may_share and (first := originals.setdefault(tuple(_key(unit, seen)), unit)) is not unit:
@@ -63,7 +66,7 @@ def _key(unit: Unit, views: Sequence[BufferView]) -> Iterator[Hashable]:
     numbers = {buffer: number for number, buffer in enumerate(unit.places)}
     for group in unit.groups:
         yield tuple(group.nests), group.tensor.name, tuple(op.name for op in group.tensor.sources)
-    yield unit.chain and tuple(map(id, unit.chain.rows.values()))
+    yield unit.chain and (*map(id, unit.chain.rows.values()), *unit.chain.scratch)
     for view in views:
         sizes = view.offset - unit.places[view.buffer], *view.strides
         yield numbers[view.buffer], *(n if isinstance(n, int) else n.affine for n in sizes)

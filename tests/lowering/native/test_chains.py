@@ -1,16 +1,21 @@
 """Stages that run a few rows at a time, kernels with variants, and weights that stay small."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
 from fuzz.checks import on_native
-from support import assert_same, main_of
+from support import apply, assert_same, main_of
 from support.native_programs import normal
 
 import xdsl_relax as rx
 from xdsl_relax import ops
 from xdsl_relax.lowering.native.pipeline import plan
+from xdsl_relax.lowering.native.planning import chains
 from xdsl_relax.lowering.native.planning.cpu import host
+from xdsl_relax.runtime.backends import native
+from xdsl_relax.runtime.sources.modules import ModuleProgram
 
 
 def plan_of(function, *inputs):
@@ -73,6 +78,101 @@ def test_a_stage_overwrites_only_what_it_has_finished_reading(other, overwritten
     assert len({each for each in kernel.buffers if each.is_scratch}) == 2 - overwritten
     module = rx.trace(program, x)
     assert_same(rx.compile(module, threads=2)(x), rx.compile(module, "numpy")(x))
+
+
+def check_on_native(program, *arrays):
+    module = rx.trace(program, *arrays)
+    got, expected = on_native(module, 3, "host", True)(arrays), rx.compile(module, "numpy")(*arrays)
+    for pair in zip(got, expected if isinstance(expected, tuple) else [expected], strict=True):
+        assert_same(*pair)
+
+
+def test_a_chain_stores_what_is_read_after_it():
+    def program(x):
+        y = ops.tanh(x @ normal(8, 300) / 4)
+        z = ops.nn.softmax(y) @ normal(300, 300, seed=1)
+        return ops.flip(z, 0) + y
+
+    x = normal(2051, 8)
+    (kernel,) = [each for each in plan_of(program, x).kernels if each.inner]
+    stored = [not each.target[0].is_scratch for each in kernel.members]
+    assert stored == [True, False, False, True]
+    assert [bool(each.schedule.turn) for each in kernel.members] == [False, True, True, False]
+    check_on_native(program, x)
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_an_operand_is_packed_only_once_it_is_computed(is_read_later):
+    def program(a, x):
+        keys = ops.nn.softmax(x)
+        best = ops.max(a @ ops.permute_dims(keys, (0, 2, 1)), 1)
+        return ops.flip(best, 0) + ops.max(keys, 2) if is_read_later else best
+
+    check_on_native(program, normal(40, 24, 64), normal(40, 128, 64, seed=1))
+
+
+@pytest.mark.parametrize("rows", [40, "rows"])
+@pytest.mark.parametrize(
+    ("residual", "is_shared"),
+    [
+        (lambda y, z: z + y, True),
+        (lambda y, z: z + ops.flip(y, 0), False),
+        (lambda y, z: z + y - ops.max(y, 1, keepdims=True), False),
+        (lambda y, z: ops.nn.softmax(z + y) @ normal(48, 48) + ops.flip(y, 1), False),
+    ],
+    ids=["aligned", "flipped", "reduced", "needed later"],
+)
+def test_a_result_takes_the_place_of_a_spent_residual(residual, is_shared, rows):
+    def program(x):
+        y = x @ normal(8, 48)
+        z = ops.tanh(y @ normal(48, 16) / 8) @ normal(16, 48)
+        return residual(y, z) @ normal(48, 8) / 8
+
+    planned, x = plan_of(program, spec := rx.TensorSpec((rows, 8))), normal(40, 8)
+    arena = planned.arena(guard=64)
+    places = [*(arena.offsets | arena.bins).values()]
+    assert (places.count(places[0]) > 1) == is_shared
+    module = rx.trace(program, spec)
+    assert_same(on_native(module, 3, "host", True)([x])[0], rx.compile(module, "numpy")(x))
+
+
+ROW_OPS = [
+    lambda x, y, w: x @ w,
+    lambda x, y, w: ops.tanh(x @ w) + y,
+    lambda x, y, w: ops.nn.softmax(x * 3) * 9,
+    lambda x, y, w: ops.nn.layer_norm(x + y, w[0], w[1], [-1]),
+    lambda x, y, w: x - ops.max(y, -1, keepdims=True),
+    lambda x, y, w: ops.sin(x) * ops.mean(x, -2, keepdims=True),
+    lambda x, y, w: ops.nn.relu(x @ w + ops.flip(y, -2)),
+    lambda x, y, w: ops.nn.softmax(x @ ops.permute_dims(y, (0, 2, 1)) / 9) @ y,
+    lambda x, y, w: ops.cumsum(x, -1) / 9 + ops.flip(x, -1),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_stages_on_rows_are_right_in_tiny_caches(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    rows, width = int(random.integers(1, 90)), int(random.choice([5, 16, 34, 70]))
+    picks = random.integers(0, 1000, (random.integers(3, 9), 3))
+    cpu = replace(host(), l1_bytes=int(random.choice([1024, 4096])), l2_bytes=64)
+    monkeypatch.setattr(native, "find_cpu", lambda _: cpu)
+    monkeypatch.setattr(native, "_LEAST_WORK_FOR_THREADS", 0)
+    monkeypatch.setattr(chains, "_MANY_ROWS", 1)
+
+    def program(x):
+        values = [x]
+        for op, other, weights in picks:
+            w = normal(width, width, seed=weights) / np.float32(width**0.5)
+            values.append(ROW_OPS[op % len(ROW_OPS)](values[-1], values[other % len(values)], w))
+        return values[-1]
+
+    x, spec = normal(2, rows, width), rx.TensorSpec((2, [rows, rows, "rows"][seed % 3], width))
+    pipeline = "relax-set-precision" if seed % 4 == 3 else "canonicalize"
+    module = apply(rx.trace(program, spec), pipeline)
+    expected = rx.compile(module, "numpy")(x)
+    function = ModuleProgram(module).specialize([spec.shape])
+    (got,) = native.prepare(function, int(random.integers(1, 6)), guard=True)([x])
+    assert np.linalg.norm(got - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def test_equal_stages_are_computed_once():

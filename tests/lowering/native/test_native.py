@@ -169,7 +169,7 @@ def test_arena_reuses_only_what_is_dead():
         [b, *(buffers[j] for j in random.integers(max(i - 4, 0), i + 1, 2))]
         for i, b in enumerate(buffers)
     ]
-    arena = Arena.plan(steps)
+    arena = Arena.plan(steps, {})
     for time in range(len(steps)):
         live = {b for s in steps[: time + 1] for b in s} & {b for s in steps[time:] for b in s}
         spans = sorted((arena.offsets[b], arena.offsets[b] + b.nbytes) for b in live)

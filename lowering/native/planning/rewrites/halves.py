@@ -34,8 +34,9 @@ from .stages import has_primitive
 _FEWEST_CHANNELS = 32
 _FEWEST_USES = 64
 """Rounding an element at run time costs about as much as this many products save."""
-_FEWEST_PIXELS = 128
-"""On a smaller image, Winograd's method waits for its transformed weights."""
+_PIXELS_FOR_A_PRODUCT = 4
+"""For each product of halves that a cycle does. On a smaller image, Winograd's method waits for
+its transformed weights."""
 
 
 def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu: Cpu) -> bool:
@@ -50,7 +51,7 @@ def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu
         uses = sorted(count(set(product.axes) - each.free) for each in product.factors)
         is_open = dtype == "int8" and any(each.is_open for each in product.channels)
         is_long = count(product.channels) >= _FEWEST_CHANNELS and not is_open
-        is_winograd = fixed and dtype != "int8" and _suits_winograd(product)
+        is_winograd = fixed and dtype != "int8" and _suits_winograd(product, cpu)
         is_reused = uses[min(fixed, 1)] >= _FEWEST_USES and (fixed or not _is_decoding(product))
         return bool(is_long and is_reused and not is_winograd)
 
@@ -68,12 +69,12 @@ def _is_decoding(product: Product) -> bool:
     return False
 
 
-def _suits_winograd(product: Product) -> bool:
+def _suits_winograd(product: Product, cpu: Cpu) -> bool:
     indices = (to_affine(index) for each in product.factors for index in each.operands)
     is_dense = count(product.taps) == 9 and all({*each.terms.values()} <= {1} for each in indices)
     slides = (i for e in product.factors for i in e.operands if not i.free.isdisjoint(product.taps))
     pixels = count({axis for index in slides for axis in index.free} - {*product.taps})
-    return is_dense and pixels >= _FEWEST_PIXELS
+    return is_dense and pixels >= _PIXELS_FOR_A_PRODUCT * cpu.halves_per_cycle
 
 
 def _is_narrow_already(value: SSAValue) -> bool:
