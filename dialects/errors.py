@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Generator
-from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -71,11 +69,18 @@ def describe_location(location: Attribute) -> str | None:
     return None
 
 
-@contextmanager
-def located(op: Operation) -> Generator[None]:
-    """Points errors that do not yet have a location at `op`."""
-    try:
-        yield
-    except Error as error:
-        error.location = error.location or describe_location(op.location)
-        raise
+class located:
+    """Points errors that do not yet have a location at `op`.
+
+    Passes enter it for every op, and a class is quicker to enter than a generator.
+    """
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, Error):
+            error.location = error.location or describe_location(self._op.location)

@@ -17,6 +17,7 @@ from operator import is_
 from typing import Any, TypeVar, cast
 
 from ..core.affine import once
+from ..core.types import TensorSpec
 from .expr import (
     Call,
     Compute,
@@ -45,7 +46,11 @@ class Instance(Tensor):
         self.template, self.inputs = template, inputs
         self.shape, self.dtype, self.name = template.shape, template.dtype, name
         self.sources, self.is_in_bounds, self.has_stage = (), False, True
-        self.reads = list(dict.fromkeys(inputs))
+        self.reads, self.key = list(dict.fromkeys(inputs)), template.key
+
+    @once
+    def spec(self) -> TensorSpec:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.template.spec
 
     @once
     def stage(self) -> Stage:  # pyright: ignore[reportIncompatibleVariableOverride]

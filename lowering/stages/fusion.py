@@ -33,7 +33,6 @@ from ...dialects.te.expr import (
     Var,
     exact_size,
     loads,
-    per_node,
     walk,
 )
 from ...dialects.te.primitives import FLOAT_FUNCTIONS
@@ -84,7 +83,8 @@ def choose_kernels(
     for tensor in reversed(stages):
         hosts = list(readers[tensor])
         into = [kernels[host] for host in hosts]
-        may_inline = tensor not in stored and all(_in_one_group(tensor, each) for each in into)
+        have_room = (len(e.reads) < _MOST_NODES and _in_one_group(tensor, e) for e in into)
+        may_inline = tensor not in stored and all(have_room)
         is_copied = tensor in cheap or is_view(tensor)
         reads_rows = transposed.isdisjoint(tensor.reads)
         fused = [
@@ -227,15 +227,9 @@ def _divides(stage: Compute) -> bool:
 
 def _has_room(stage: Compute, host: Stage) -> bool:
     depth = stage.body.depth + max(each.depth for each in host.expressions)
-    if depth >= MAX_EXPRESSION_DEPTH // 2 or any(map(_is_full, host.expressions)):
+    if depth >= MAX_EXPRESSION_DEPTH // 2:
         return False
     return sum(1 for _ in walk((stage.body, *host.expressions))) < _MOST_NODES
-
-
-@per_node
-def _is_full(body: Expr) -> bool:
-    """A concat of many stages is asked about each of them, so the answer is kept."""
-    return sum(1 for _ in walk([body])) >= _MOST_NODES
 
 
 def _has_small_indices(fused: Tensor, host: Tensor) -> bool:

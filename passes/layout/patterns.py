@@ -76,7 +76,7 @@ class Mover:
         if shared := _reuse(value, move, move_of):
             return shared
         dtype = TensorSpec.from_type(value.type).dtype
-        if move.pad is None and not move.restores and kind(dtype) != "?":
+        if move.placement.pads and move.pad is None and not move.restores and kind(dtype) != "?":
             # With zeros as padding, a convolution needs no refill.
             move = replace(move, pad=fill_of(0, dtype))
         return self.emit(value, move, _after(value, rewriter), location)

@@ -8,7 +8,6 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.utils.hints import isa
 
 from ...dialects.core.sizes import Check, symbols_of
 from ...dialects.core.types import check_runnable, fits_in_memory
@@ -65,8 +64,9 @@ def with_last_uses(block: Block) -> Iterator[tuple[Operation, list[SSAValue]]]:
 
 def _bytes(value: SSAValue) -> int:
     """The size of a value in bytes. An axis that is still `?` counts as 1."""
-    if not isa(type := value.type, TensorType | MemRefType):
+    if not isinstance(type := value.type, TensorType | MemRefType):
         return 0
+    type = cast(TensorType[Any], type)
     count = math.prod(size if size >= 0 else 1 for size in type.get_shape())
     dtype = "int64" if isinstance(type.element_type, IndexType) else type.element_type
     return count * np.dtype(check_runnable(dtype)).itemsize
