@@ -20,6 +20,7 @@ from .memory import Buffer, BufferView
 from .nest import LoopNest, count, extents, itemsize, shape_of, size, table_axes
 
 _MOST_MEMBERS = 6
+_FEW_BLOCKS = 4
 _MOST_REREAD = 2 << 20
 """The most bytes of an operand that all rows share, since each task of a chain reads it again."""
 _LIGHT_WEIGHTS = 128 << 10
@@ -92,13 +93,11 @@ def find_chains(
 def _rank(last: Group) -> int:
     """The number of a chain's axes of rows. A row that is cut into blocks counts as one."""
     rank, shape = last.tensor.ndim - 1, shape_of(last.tensor)
-    whole = (each for each in _reads(last) if each.ndim == rank)
-    is_in_blocks = (
-        rank > 1
-        and not last.nests[0].folds()
-        and any(shape_of(each)[:-1] == shape[:-2] for each in whole)
-    )
-    return max(rank - is_in_blocks, 0)
+    if rank < 2 or last.nests[0].folds():
+        return max(rank, 0)
+    has_few_blocks = isinstance(shape[-2], int) and shape[-2] <= _FEW_BLOCKS
+    splits_a_row = any(shape_of(each)[:-1] == shape[:-2] for each in _reads(last))
+    return rank - (has_few_blocks or splits_a_row)
 
 
 def _saves_traffic(members: Sequence[Group], cpu: Cpu) -> bool:
