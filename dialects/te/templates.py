@@ -56,7 +56,7 @@ class Instance(Tensor):
     def stage(self) -> Stage:  # pyright: ignore[reportIncompatibleVariableOverride]
         """Its variables are new, since fusion may nest two instances of one template."""
         stage, tensors = self.template.stage, dict(zip(self.template.reads, self.inputs))
-        copy = _Copier(tensors)
+        copy = _Instantiator(tensors)
         if isinstance(stage, Compute):
             return Compute(tuple(map(copy, stage.axes)), copy(stage.body))
         assert stage is not None
@@ -66,7 +66,9 @@ class Instance(Tensor):
 
 
 @dataclass
-class _Copier:
+class _Instantiator:
+    """Copies expressions, with new variables and with other tensors."""
+
     tensors: Mapping[Tensor, Tensor]
     copies: dict[Expr, Any] = field(default_factory=dict[Expr, Any])
 

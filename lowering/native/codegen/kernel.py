@@ -13,7 +13,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any, cast
+from typing import Any
 
 from ....dialects.core.sizes import affine_of
 from ....dialects.te.expr import Call, Expr, FoldResult, Var, const, walk
@@ -62,20 +62,20 @@ def emit_kernel(module: ir.Module, name: str, kernel: Kernel, cpu: Cpu) -> None:
     code.builder.ret()
 
 
-def _emit_in_turns(code: Code, stages: Sequence[_KernelWriter], turn: int | None) -> None:
-    """Each stage takes `turn` rows before the next one does, or else the whole task."""
+def _emit_in_turns(code: Code, stages: Sequence[_KernelWriter], turn: int) -> None:
+    """Each stage takes `turn` rows before the next one does. A turn of 0 is the whole task."""
 
     def take_turns(start: IrValue) -> None:
-        end = code.intrinsic("smin", code.builder.add(start, I64(cast(int, turn))), stop)
+        end = code.intrinsic("smin", code.builder.add(start, I64(turn)), stop)
         for each in stages:
             each.starts[each.rows], each.stops[each.rows] = start, end
             each.emit_loops()
 
     for each in stages:
         each.emit_prefetchers()
-        if turn is None:
+        if not turn:
             each.emit_loops()
-    if turn is not None:
+    if turn:
         start, stop = stages[0].starts[stages[0].rows], stages[0].stop(stages[0].rows)
         code.repeat_if_any(start, stop, turn, take_turns)
 
@@ -126,9 +126,8 @@ class _KernelWriter:
         self.starts, self.stops = self._task_starts(self.task), dict[Var, IrValue]()
         first = 2 * len(pointers) + len(nest.symbols)
         for index, each in enumerate(scratch(kernel), first):
-            pointers[each] = self._in_scratch(
-                pointers[each], each, _register(code, arguments, index)
-            )
+            row_length = _register(code, arguments, index)
+            pointers[each] = self._in_scratch(pointers[each], each, row_length)
         self.fetchers: Sequence[Fetcher] = ()
         self.realigner = None
         if schedule.stores is Stores.REALIGNED:

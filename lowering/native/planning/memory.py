@@ -63,10 +63,9 @@ class Buffer:
 
     def is_like(self, other: Buffer) -> bool:
         """Whether both are plain temporaries, and either would fit in the other's place."""
-        are_plain = all(
-            e.is_temporary and not (e.is_swapped or e.is_scratch) for e in (self, other)
-        )
-        return are_plain and affine_of(self.nbytes) == affine_of(other.nbytes)
+        if any(e.is_swapped or e.is_scratch or not e.is_temporary for e in (self, other)):
+            return False
+        return self.dtype == other.dtype and affine_of(self.length) == affine_of(other.length)
 
     @cached_property
     def is_finite(self) -> bool:

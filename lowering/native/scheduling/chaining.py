@@ -126,7 +126,5 @@ def _in_blocks(kernel: Kernel, rows: Var, block: int, granule: int, turn: int) -
     split = {rows: granule} if block > granule else {}
     # Stages that share no operand among rows take turns, so that the rows stay in the first cache.
     takes_turns = turn < block and schedule.tile_length(rows) == 1 and schedule.panel is None
-    schedule = replace(
-        schedule, fetched=fetched, slab=None, split=split, turn=turn if takes_turns else None
-    )
+    schedule = replace(schedule, fetched=fetched, slab=None, split=split, turn=turn * takes_turns)
     return replace(schedule, block=lengths, task_order=axes, grows=False, rows=(rows, granule))

@@ -6,6 +6,7 @@ one another if they have the same nests, over buffers that differ only in where 
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from ....dialects.core.sizes import affine_of
@@ -43,10 +44,7 @@ def find_units(
             found.append(step)
             continue
         chain = starting.get(step.tensor)
-        groups: list[Any] = [
-            step,
-            *(next(pending) for _ in range(len(chain.rows) - 1 if chain else 0)),
-        ]
+        groups: list[Any] = [step, *islice(pending, len(chain.rows) - 1 if chain else 0)]
         seen = [views[each] for group in groups for each in group.accessed]
         found.append(unit := Unit(groups, chain, _places(seen)))
         if may_share and (first := originals.setdefault(tuple(_key(unit, seen)), unit)) is not unit:

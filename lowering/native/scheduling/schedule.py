@@ -47,8 +47,8 @@ class Schedule:
     """Whether the code works out `grown_tasks` at run time. `block` is then only typical."""
     rows: tuple[Var, int] | None = None
     """In a chain: the innermost loop over rows, and what a task's length is a multiple of."""
-    turn: int | None = None
-    """In a chain: how many rows this stage takes before the next does, if not the whole task's."""
+    turn: int = 0
+    """In a chain: how many rows this stage takes before the next does, or 0 for a whole task."""
     sparse: Load | None = None
     """The operand of a contraction whose zeros are skipped."""
     unrolls: bool = False
