@@ -196,7 +196,7 @@ class StageGraph:
             return self.read_unregistered(op)
 
     def _known(self, value: SSAValue) -> Known:
-        return self.size(value) if value.type == IndexType() else self.tensor(value).spec
+        return self.size(value) if isinstance(value.type, IndexType) else self.tensor(value).spec
 
     def _expand(self, op: Operation, chain: Sequence[str]) -> Sequence[Tensor | Extent]:
         operands = [self._known(each) for each in op.operands]
@@ -210,7 +210,7 @@ class StageGraph:
         self.require(replace(each, location=where) for each in expansion.checks)
         for simpler in expansion.block.walk():
             simpler.location = op.location
-        tensors = [self[each] for each in op.operands if each.type != IndexType()]
+        tensors = [self[each] for each in op.operands if not isinstance(each.type, IndexType)]
         arguments = [*tensors, *map(from_size, expansion.sizes)]
         self.bind(expansion.block.args, arguments)
         for simpler in expansion.block.ops:

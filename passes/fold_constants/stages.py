@@ -22,7 +22,7 @@ def fold_stage(tensor: Tensor, constants: dict[Tensor, Array]) -> Tensor:
     reads = [each if each in constants else _behind_views(each) for each in tensor.reads]
     if not reads or any(each not in constants for each in reads):
         return tensor
-    if widens(tensor) or not isinstance(tensor.stage, Compute) or open_sizes(tensor):
+    if widens(tensor) or not _is_closed_compute(tensor):
         return tensor
     shrinks = _nbytes(tensor) < max(map(_nbytes, reads)) and not _only_moves(tensor)
     if not shrinks and (reads != tensor.reads or not is_worth_storing([tensor.spec], [])):
@@ -35,6 +35,11 @@ def _behind_views(tensor: Tensor) -> Tensor:
     while len(tensor.reads) == 1 and _only_moves(tensor):
         (tensor,) = tensor.reads
     return tensor
+
+
+@per_template
+def _is_closed_compute(tensor: Tensor) -> bool:
+    return isinstance(tensor.stage, Compute) and not open_sizes(tensor)
 
 
 @per_template

@@ -48,10 +48,11 @@ def translate(
     functions, kernels, cpu = emit_kernels(planned, modules, progress), planned.kernels, modules.cpu
     program, constants = assemble(planned, planned.arena(GUARD_BYTES * guard), functions)
     is_small = sum(each.work for each in kernels) < _LEAST_WORK_FOR_THREADS
-    program.wants_threads = not is_small or any(each.nest.is_open for each in kernels)
+    distinct = {(each.nest, each.schedule): each for each in kernels}.values()
+    program.wants_threads = not is_small or any(each.nest.is_open for each in distinct)
     program.has_long_task = any(
         each.work > _LONG_TASK * each.schedule.tasks * lanes_in_use(each.nest, each.schedule, cpu)
-        for each in kernels
+        for each in distinct
     )
     return program, constants
 
