@@ -25,8 +25,8 @@ _MOST_REREAD = 2 << 20
 """The most bytes of an operand that all rows share, since each task of a chain reads it again."""
 _LIGHT_WEIGHTS = 128 << 10
 _MANY_ROWS = 1024
-"""Heavier weights come cold from memory, and only so many rows repay that. A product that skips
-zeros takes them in slabs, which a chain does not."""
+"""So many rows repay heavier weights, up to about the size of the second cache. A product that
+skips zeros takes those in slabs, which a chain does not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ def find_chains(
         for tensor in reads:
             readers[views[tensor].buffer].add(position)
 
-    sole = {n: e for n, e in enumerate(steps) if isinstance(e, Group) and _is_whole(e, views)}
+    sole = {n: e for n, e in enumerate(steps) if isinstance(e, Group) and _is_whole(e, views, cpu)}
 
     def members_up_to(last: int, rank: int) -> dict[int, Group]:
         members, pending = {last: sole[last]}, [sole[last]]
@@ -110,13 +110,14 @@ def _reads(group: Group) -> list[Tensor]:
     return [group.actual[each.tensor] for nest in group.nests for each in nest.accesses()[1:]]
 
 
-def _is_whole(group: Group, views: Mapping[Tensor, BufferView]) -> bool:
+def _is_whole(group: Group, views: Mapping[Tensor, BufferView], cpu: Cpu) -> bool:
     """Whether one nest computes all of a stage, and has little to read for each task."""
     if len(group.nests) != 1 or (reread := _bytes_reread(group.nests[0])) is None:
         return False
     buffers = [views[each].buffer for each in _reads(group)]
     is_tall = _is_tall(group) and not any(each.is_sparse for each in buffers)
-    limits = (_MOST_REREAD if is_tall or each.array is None else _LIGHT_WEIGHTS for each in buffers)
+    for_weights = cpu.l2_bytes * 5 // 4 if is_tall else _LIGHT_WEIGHTS
+    limits = (_MOST_REREAD if each.array is None else for_weights for each in buffers)
     return all(map(operator.le, reread, limits))
 
 

@@ -89,8 +89,8 @@ def check_on_native(program, *arrays):
 
 def test_a_chain_stores_what_is_read_after_it():
     def program(x):
-        y = ops.tanh(x @ normal(8, 300) / 4)
-        z = ops.nn.softmax(y) @ normal(300, 300, seed=1)
+        y = ops.tanh(x @ normal(8, 200) / 4)
+        z = ops.nn.softmax(y) @ normal(200, 200, seed=1)
         return ops.flip(z, 0) + y
 
     x = normal(2051, 8)
