@@ -33,18 +33,15 @@ class Modules:
 def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None) -> list[str]:
     """Gives the name of each kernel's function. Equal kernels share one."""
     cpu, names, kernels = modules.cpu, dict[Hashable, str](), list[str]()
-    module, numbers = Module(cpu.triple), dict[Hashable, int]()
-    signatures: dict[Hashable, Hashable] = {}
-
-    def signature(kernel: Kernel) -> Hashable:
-        if (key := (nest := kernel.nest, kernel.schedule)) not in signatures:
-            in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
-            whole = nest.signature(), kernel.schedule.signature(nest), in_scratch
-            signatures[key] = numbers.setdefault(whole, len(numbers))
-        return signatures[key]
+    module, known = Module(cpu.triple), dict[Hashable, str]()
 
     def function_of(kernel: Kernel) -> str:
-        key = tuple(map(signature, kernel.members))
+        if (repeated := (kernel.nest, kernel.schedule)) not in known:
+            known[repeated] = emitted(kernel)
+        return known[repeated]
+
+    def emitted(kernel: Kernel) -> str:
+        key = tuple(map(_signature, kernel.members))
         if key not in names:
             # Only letters and digits of a user's names reach a symbol.
             words = re.findall(r"[A-Za-z0-9]+", kernel.name.replace("relax.", ""))
@@ -63,3 +60,8 @@ def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None)
         emit_trampoline(module, pointers)
     modules.add(module.take_text())
     return kernels
+
+
+def _signature(kernel: Kernel) -> Hashable:
+    in_scratch = tuple(each.buffer.is_scratch for each in kernel.pointers)
+    return kernel.nest.signature(), kernel.schedule.signature(kernel.nest), in_scratch

@@ -1,4 +1,4 @@
-"""Finds the stages that can run a few rows at a time, so that their tensors are never stored whole.
+"""Finds the stages that can run a few rows at a time, so that those rows stay in the cache.
 
 In attention, the scores, their exponentials and the weights are each read only by the next stage,
 and row by row. Such stages are a *chain*, and its *rows* are the first axes, which all share.
@@ -21,6 +21,7 @@ from .nest import LoopNest, count, extents, itemsize, shape_of, size, table_axes
 
 _MOST_MEMBERS = 6
 _FEW_BLOCKS = 4
+"""An axis this short before the last one holds the blocks of a row, and not rows."""
 _MOST_REREAD = 2 << 20
 """The most bytes of an operand that all rows share, since each task of a chain reads it again."""
 _LIGHT_WEIGHTS = 128 << 10

@@ -105,6 +105,12 @@ class LoopNest:
         return [each for each in loads(self.expressions) if not isinstance(each.tensor, Table)]
 
     @per_node
+    def aligned_loads(self) -> set[Load]:
+        """The loads of a flat, parallel nest that read just where the result is stored."""
+        loaded, target = () if self.is_serial else self.accesses()[1:], self.target
+        return {e for e in loaded if e.dtype == target.dtype and address(e) == address(target)}
+
+    @per_node
     def tensors(self) -> list[Tensor]:
         return list(dict.fromkeys(each.tensor for each in self.accesses()))
 

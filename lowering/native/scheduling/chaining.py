@@ -14,7 +14,7 @@ from ....dialects.te.expr import FoldResult, Load, Var, loads, walk
 from ..planning.chains import Chain
 from ..planning.cpu import CACHE_LINE, Cpu
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import address, extents, itemsize, most
+from ..planning.nest import extents, itemsize, most
 from .plan import THREADS, Kernel
 from .schedule import Schedule, Stores, even_share, parts
 
@@ -79,13 +79,13 @@ def _spent(members: Sequence[Kernel], chain: Chain) -> set[Buffer]:
     The kernel must read each element just where it stores one, or in a reduction of the whole row.
     """
     (nest, *later), order = (each.nest for each in members), members[0].schedule.order
-    last, target = nest.axes[-1], nest.target
+    last = nest.axes[-1]
     folds = (each for each in walk([nest.value]) if isinstance(each, FoldResult))
     if order[-1] is not last or any(last in each.free for each in folds):
         return set()
     read = [each for each in loads([nest.value]) if _buffer(each) in chain.scratch.values()]
-    aligned = [e for e in read if e.dtype == target.dtype and address(e) == address(target)]
-    needed = [e for e in read if last in e.free and e not in set(aligned)]
+    aligned = nest.aligned_loads().intersection(read)
+    needed = [each for each in read if last in each.free and each not in aligned]
     needed += (each for reader in later for each in reader.accesses())
     return {*map(_buffer, aligned)} - {*map(_buffer, needed)}
 

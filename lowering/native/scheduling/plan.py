@@ -17,7 +17,7 @@ from ...stages.effects import Effect, Jump, Label
 from ..planning.arena import Arena
 from ..planning.dots import DOTS
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import LoopNest, address, extent, extents, itemsize, trips_of
+from ..planning.nest import LoopNest, extent, extents, itemsize, trips_of
 from .schedule import Schedule, Stores
 
 Progress = Callable[[int, int], None]
@@ -83,29 +83,19 @@ class Kernel:
 
         That spares the processor fetching the result's lines before it stores to them.
         """
-        aligned, others = _reads_by_alignment(member.nest)
+        aligned = member.nest.aligned_loads()
         if not aligned or member.schedule.stores is not Stores.CACHED:
             return []
-        (target, start), places = member.target, list(map(member.place, aligned))
-        busy = {target, *(member.place(each)[0] for each in others)}
-        busy.update(buffer for buffer, offset in places if offset != start)
+        target, start = member.target
+        places = {e: member.place(cast(Pointer, e.tensor)) for e in member.nest.accesses()[1:]}
+        busy = {target, *(b for e, (b, at) in places.items() if e not in aligned or at != start)}
         busy.update(e.place(p)[0] for e in self.members if e is not member for p in e.pointers)
-        return [each for each, _ in places if each not in busy and each.is_like(target)]
+        return [each for each, _ in places.values() if each not in busy and each.is_like(target)]
 
     @property
     def work(self) -> int:
         """A rough measure of the kernel's time: its operations or its bytes, whichever are more."""
         return sum(_work(each.nest) for each in self.members)
-
-
-@per_node
-def _reads_by_alignment(nest: LoopNest) -> tuple[list[Pointer], list[Pointer]]:
-    """The pointers that are read just where the result is stored, and those read elsewhere."""
-    (target, *loads), found = nest.accesses(), (list[Pointer](), list[Pointer]())
-    for each in loads:
-        is_aligned = each.dtype == target.dtype and address(each) == address(target)
-        found[nest.is_serial or not is_aligned].append(cast(Pointer, each.tensor))
-    return found
 
 
 Step = Kernel | Effect

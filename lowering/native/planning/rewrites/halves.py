@@ -35,8 +35,8 @@ _FEWEST_CHANNELS = 32
 _FEWEST_USES = 64
 """Rounding an element at run time costs about as much as this many products save."""
 _PIXELS_FOR_A_PRODUCT = 4
-"""For each product of halves that a cycle does. On a smaller image, Winograd's method waits for
-its transformed weights."""
+"""Winograd's method needs this many pixels for each 16-bit product that the processor does in a
+cycle. On a smaller image, it waits for its transformed weights."""
 
 
 def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu: Cpu) -> bool:
