@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 from ....dialects.core.sizes import affine_of
-from ....dialects.te.expr import Call, Expr, FoldResult, Var, const, walk
+from ....dialects.te.expr import Call, Expr, FoldResult, Load, Var, const, walk
 from ....dialects.te.rewrite import Rewriter
 from ....dialects.te.simplify import simplify_node
 from ..binary import THREAD_COUNT
@@ -28,6 +29,7 @@ from ..scheduling.math_functions import is_approximated
 from ..scheduling.plan import Kernel
 from ..scheduling.reordering import are_interleaved
 from ..scheduling.schedule import Stores, parts, positive
+from ..scheduling.scheduler import is_gathered
 from ..scheduling.tasks import FEW_THREADS, split_lengths, task_count, usual_lengths
 from . import ir
 from .code import Code
@@ -308,7 +310,8 @@ class _KernelWriter:
         rest = I64(0) if unit == tile else builder.urem(builder.sub(stop, start), I64(tile))
 
         def enter(span: Span) -> None:
-            self._loops(scope.inside({axis: span}), inner)
+            is_rest = scope.is_rest or span.length < tile
+            self._loops(replace(scope.inside({axis: span}), is_rest=is_rest), inner)
 
         def vector(at: IrValue) -> None:
             enter(masked_span(code, at, stop, lanes) if unit % lanes else Span(at, lanes, lanes))
@@ -338,14 +341,25 @@ class _KernelWriter:
         rows = [
             a for a, span in scope.spans.items() if span.length > 1 and a is not scope.lane_axis
         ]
-        calls = (node for node in walk([self.nest.value]) if isinstance(node, Call))
         is_large = len(scope.points(set(self.nest.axes), {})) > _MOST_UNROLLED_EPILOGUES
-        if len(rows) == 1 and is_large and self.nest.folds() and any(map(is_approximated, calls)):
+        if len(rows) == 1 and is_large and self.nest.folds() and self._has_long_epilogue():
             for fetcher in self.fetchers:
                 fetcher.fetch(0, 1)
             self._row_by_row(scope, rows[0])
         else:
             self._finish(scope, self.fetchers)
+
+    def _has_long_epilogue(self) -> bool:
+        """Whether it has a polynomial, or a load that takes an instruction for each lane."""
+        lane_axis, loops = self.schedule.lane_axis, {*self.nest.axes}
+
+        def is_long(node: Expr) -> bool:
+            if isinstance(node, Load) and lane_axis is not None:
+                is_own = all(each in loops or not each.is_loop for each in node.free)
+                return is_own and is_gathered(node, lane_axis)
+            return isinstance(node, Call) and is_approximated(node)
+
+        return any(map(is_long, walk([self.nest.value])))
 
     def _finish(self, scope: TileScope, fetchers: Sequence[Fetcher] = ()) -> None:
         nest, points = self.nest, scope.points(set(self.nest.axes), {})

@@ -77,7 +77,7 @@ def fetch_epilogue(emitter: Emitter, nest: LoopNest, schedule: Schedule, scope: 
     can last longer than a tile, so the next tile's are asked for too.
     """
     reduced, target = [axis for fold in nest.folds() for axis in fold.axes], nest.target
-    if not reduced or schedule.stores is not Stores.CACHED:
+    if not reduced or scope.is_rest or schedule.stores is not Stores.CACHED:
         return
     if cast(Pointer, target.tensor).buffer.is_scratch:
         return

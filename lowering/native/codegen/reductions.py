@@ -66,7 +66,8 @@ class TileFolds:
         axes, step = (outer, add_all) if is_short else (fold.axes, partial(add, 1))
         inits = [self._operand(scope, fold.inits[0], at, is_vector) for at in points]
         row = None
-        if self.schedule.unrolls and not is_short and len(points) in _POINTS_TO_UNROLL:
+        may_unroll = self.schedule.unrolls and not is_short and not scope.is_rest
+        if may_unroll and len(points) in _POINTS_TO_UNROLL:
             row = partial(self._unrolled, last, _UNROLLED_STEP // len(points), add)
         if skips:
             skip = partial(self.on_terms, fold)

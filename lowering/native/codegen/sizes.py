@@ -39,13 +39,11 @@ class Integer:
     __floordiv__, __rfloordiv__ = _instruction("udiv"), _instruction("udiv", True)
     __mod__ = _instruction("urem")
 
-    def __lt__(self, other: Integer | int) -> Integer:
-        builder = self.code.builder
-        holds = builder.icmp_signed("<", self.value, value_of(other))
-        return Integer(self.code, builder.zext(holds, I64))
+    def at_least(self, least: int) -> Integer:
+        return Integer(self.code, emit_function(self.code, "max", self.value, least))
 
-    def __gt__(self, other: Integer | int) -> Integer:
-        return Integer(self.code, value_of(other)) < self
+    def at_most(self, most: Integer | int) -> Integer:
+        return Integer(self.code, emit_function(self.code, "min", self.value, value_of(most)))
 
     def __bool__(self) -> bool:
         raise TypeError("an Integer is known only at run time")

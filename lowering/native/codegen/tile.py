@@ -51,6 +51,10 @@ class TileScope:
     slab: Mapping[Var, Span] = field(default_factory=dict[Var, Span])
     """The part of each loop of a sum that is added now, if the sum is taken in slabs."""
 
+    is_rest: bool = False
+    """Whether the tile takes what whole tiles have left of an open loop. That is a small part of
+    any long run, so its code is kept short."""
+
     def inside(self, spans: Mapping[Var, Span] | None = None) -> TileScope:
         """The scope of a loop's body, whose values are forgotten after it."""
         return replace(self, spans={**self.spans, **(spans or {})}, known=self.known.copy())

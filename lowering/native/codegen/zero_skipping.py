@@ -76,11 +76,16 @@ def _nonzeros(memory: Memory, scope: TileScope, sparse: Load, axis: Var) -> IrVa
 
     The mask is made vector by vector, since the sums hold most registers.
     """
-    builder, rows, mask = memory.builder, scope.points(sparse.free - {axis}, {}), I64(0)
-    for first in range(0, scope.spans[axis].length, scope.lanes):
-        values = (memory.load(scope, sparse, {**row, axis: first}) for row in rows)
+    code, builder, word = memory.code, memory.builder, scope.spans[axis]
+    rows, whole = scope.points(sparse.free - {axis}, {}), word.length // scope.lanes * scope.lanes
+
+    def add(length: int, first: IrValue, masks: Sequence[IrValue]) -> list[IrValue]:
+        inside = scope.inside({axis: Span(builder.add(word.start, first), length)})
+        values = (memory.load(inside, sparse, row) for row in rows)
         bits = reduce(builder.or_, (builder.bitcast(e, shaped_like(I32, e)) for e in values))
-        is_zero = builder.icmp_unsigned("==", bits, bits.type(0))
-        zeros = builder.zext(builder.bitcast(is_zero, ir.integer(scope.lanes)), I64)
-        mask = builder.or_(mask, builder.shl(zeros, I64(first)))
-    return builder.and_(builder.not_(mask), I64((1 << scope.spans[axis].length) - 1))
+        are_set = builder.icmp_unsigned("!=", bits, bits.type(0))
+        found = builder.zext(builder.bitcast(are_set, ir.integer(scope.lanes)), I64)
+        return [builder.or_(masks[0], builder.shl(found, first))]
+
+    masks = code.carry_if_any(I64(0), I64(whole), scope.lanes, [I64(0)], partial(add, scope.lanes))
+    return (add(rest, I64(whole), masks) if (rest := word.length - whole) else masks)[0]

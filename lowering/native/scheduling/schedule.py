@@ -150,7 +150,13 @@ def grown_tasks(
 
 def positive(number: Any) -> Any:
     """1 in place of 0."""
-    return number + (number < 1)
+    return max(number, 1) if isinstance(number, int) else number.at_least(1)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    if isinstance(a, int):
+        return min(a, b) if isinstance(b, int) else b.at_most(a)
+    return a.at_most(b)
 
 
 def parts(total: Any, length: Any) -> Any:

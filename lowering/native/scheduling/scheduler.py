@@ -168,6 +168,11 @@ def _is_across(access: Load, axis: Var) -> bool:
     return stride(access, axis) not in (0, 1) and not is_repeated
 
 
+def is_gathered(access: Load, axis: Var) -> bool:
+    """Whether each lane of a vector along `axis` needs an address of its own."""
+    return stride(access, axis) is None and _is_across(access, axis)
+
+
 def runs_along(fold: Fold, lanes: int) -> bool:
     """Whether a fold can be vectorised along its own last axis."""
     if not fold.axes or size(axis := fold.axes[-1]) * 2 < lanes:

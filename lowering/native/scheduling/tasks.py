@@ -13,7 +13,7 @@ from typing import Any
 
 from ....dialects.te.expr import Var
 from ..planning.nest import LoopNest, most, size
-from .schedule import Length, Schedule, even_share, grown_tasks, parts, positive, row_axes
+from .schedule import Length, Schedule, even_share, grown_tasks, parts, positive, row_axes, smaller
 
 FEW_THREADS = 2
 """With up to this many threads, the schedule's own tasks are used."""
@@ -55,8 +55,8 @@ def split_lengths(
         # The stages of a chain must agree, even if one of them is empty.
         tasks = math.prod(positive(parts(length(a), n)) for a, n in lengths.items())
         needed, possible = parts(wanted, tasks), lengths[axis] // schedule.split[axis]
-        cuts, step = needed - (possible < needed) * (needed - possible), schedule.granule(axis)
-        lengths[axis] = step * parts(lengths[axis] // step, positive(cuts))
+        cuts, step = positive(smaller(needed, possible)), schedule.granule(axis)
+        lengths[axis] = step * parts(lengths[axis] // step, cuts)
     return lengths
 
 

@@ -66,7 +66,9 @@ def uneven_tiles(padded: Tensor, gain: Tensor, m: int, size: Sequence[Extent]) -
             y, x = row * m + i, column * m + j
             window = [strength[*n, y + ky, x + kx] for ky in range(3) for kx in range(3)]
             peak = reduce(te.maximum, window)
-            rest = te.select((y < size[0]) & (x < size[1]), sum(window) - peak, math.inf)
+            # A condition for each axis would have this small stage cut into four kernels.
+            is_inside = te.minimum(size[0] - y, size[1] - x) > 0
+            rest = te.select(is_inside, sum(window) - peak, math.inf)
             return te.maximum(so_far[0], peak), te.minimum(so_far[1], rest)
 
         strongest, weakest = te.fold([m, m], [0.0, math.inf], step)
