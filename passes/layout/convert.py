@@ -77,9 +77,7 @@ class Conversion:
         ]
         for junction, placement, pad in joined:
             junction.convert_sources(placement, pad, mover)
-        for op in choices:
-            with located(op):
-                convert.match_and_rewrite(op, PatternRewriter(op))
+        convert.rewrite_all(list(choices))
         for junction, placement, pad in joined:
             junction.convert_sinks(placement, pad, mover)
         for op in [op for op in host_ops(module) if isinstance(op, MovingOp)]:

@@ -14,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 
 from ...dialects.core.types import TensorSpec, kind
+from ...dialects.errors import located
 from ...dialects.indexing.placement import Fill, Move, Placement
 from ...dialects.ops import DequantizeOp
 from ...dialects.ops.layout import MovingOp
@@ -37,6 +38,10 @@ from .requests import AnyLayout, Candidates, as_request
 
 Policy = Callable[[Operation], LayoutChoice | Sequence[AnyLayout] | AnyLayout | None]
 """Returns an op's choice, or layouts to request for its leading operands, or `None` to skip it."""
+
+
+_Twin = Sequence[tuple[OpResult, Placement, Placement]]
+"""The results of an op's converted copy, each with its layout as written and its new one."""
 
 
 @dataclass
@@ -142,8 +147,23 @@ class ConvertOpLayout(RewritePattern):
     policy: Policy
     rules: Rules = field(default_factory=Rules)
     mover: Mover = field(default_factory=Mover)
+    _twins: dict[Operation, _Twin] = field(default_factory=dict[Operation, _Twin], init=False)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        self._add_twin(op, rewriter)
+        self._replace(op, rewriter)
+
+    def rewrite_all(self, ops: Sequence[Operation]) -> None:
+        """Rewrites ops that are in order. No transforms are made between those of one layout."""
+        for op in ops:
+            with located(op):
+                self._add_twin(op, PatternRewriter(op))
+        for op in reversed(list(self._twins)):
+            with located(op):
+                self._replace(op, PatternRewriter(op))
+
+    def _add_twin(self, op: Operation, rewriter: PatternRewriter) -> None:
+        """Inserts the op in its new layouts. The old one stays until `_replace`."""
         if (wish := self.policy(op)) is None or (rule := self.rules.of(op)) is None:
             return
         if isinstance(wish, LayoutChoice):
@@ -157,10 +177,8 @@ class ConvertOpLayout(RewritePattern):
             return
 
         count, written, location = len(op.operands), rule.written.placements, op.location
-        operands: list[SSAValue] = []
-        for value, old, new, pad in zip(op.operands, written, choice.placements, choice.pads):
-            value = self.mover.move(value, Move(old, restores=True), rewriter, location)
-            operands.append(self.mover.move(value, Move(new, pad=pad), rewriter, location))
+        ports = zip(range(count), written, choice.placements, choice.pads)
+        operands = [self._operand(op, *each, rewriter) for each in ports]
         leaves_zeros = choice.fill(count) and not choice.is_stored
         if isinstance(op, DequantizeOp) and leaves_zeros and not choice.pad(0):
             with building(rewriter, location):
@@ -175,18 +193,41 @@ class ConvertOpLayout(RewritePattern):
             location=location,
         )
         rewriter.insert(converted, InsertPoint.before(op))
-        results: list[SSAValue] = []
-        for before, value, old, new in zip(
-            op.results, converted.results, written[count:], choice.placements[count:]
-        ):
+        for before, value, new in zip(op.results, converted.results, choice.placements[count:]):
             value.name_hint = before.name_hint
             if fill := choice.fill(count + value.index):
                 self.mover.padding.assume(value, new, fill)
-            plain = self.mover.emit(
-                value, Move(new, restores=True), _after(value, rewriter), location
-            )
-            zero = fill_of(0, rule.types[count + value.index].dtype) if old.pads else None
-            results.append(self.mover.move(plain, Move(old, pad=zero), rewriter, location))
+        self._twins[op] = list(zip(converted.results, written[count:], choice.placements[count:]))
+
+    def _operand(
+        self,
+        op: Operation,
+        position: int,
+        old: Placement,
+        new: Placement,
+        pad: Fill | None,
+        rewriter: PatternRewriter,
+    ) -> SSAValue:
+        if isinstance(value := op.operands[position], OpResult) and value.op in self._twins:
+            twin, written, held = self._twins[value.op][value.index]
+            if old.is_identity and written.is_identity and held == new and not new.pads:
+                return twin
+            self._replace(value.op, rewriter)
+        plain = self.mover.move(
+            op.operands[position], Move(old, restores=True), rewriter, op.location
+        )
+        return self.mover.move(plain, Move(new, pad=pad), rewriter, op.location)
+
+    def _replace(self, op: Operation, rewriter: PatternRewriter) -> None:
+        """Erases an op that has a twin, whose results are moved back for the users that remain."""
+        if (twin := self._twins.pop(op, None)) is None:
+            return
+        results: list[SSAValue | None] = [None] * len(twin)
+        for value, old, new in (e for e, result in zip(twin, op.results) if result.first_use):
+            restoring, dtype = Move(new, restores=True), TensorSpec.from_type(value.type).dtype
+            plain = self.mover.emit(value, restoring, _after(value, rewriter), op.location)
+            back = Move(old, pad=fill_of(0, dtype) if old.pads else None)
+            results[value.index] = self.mover.move(plain, back, rewriter, op.location)
         rewriter.replace(op, [], results)
 
 
