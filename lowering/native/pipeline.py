@@ -15,18 +15,20 @@ from ...dialects.errors import Error
 from ...dialects.rules.size_origins import origin_of
 from ...dialects.te.expr import Tensor, walk
 from ...dialects.te.templates import sharing_work
+from ...dialects.te.tensor import placeholder
 from ...passes.fold_constants import FoldConstantsPass
 from ..stages.effects import Effect, Jump
 from ..stages.fusion import fuse
 from .planning.buffers import Group, assign_buffers, with_copies
 from .planning.chains import Chain, find_chains
 from .planning.cpu import Cpu
+from .planning.equal_sizes import with_equal_sizes
 from .planning.function_graph import ProgramGraph
 from .planning.index_splitting import cut, make_safe
 from .planning.layouts import choose_layouts
 from .planning.loops import normalize
 from .planning.memory import BufferView, flatten
-from .planning.nest import LoopNest, count, shape_of
+from .planning.nest import LoopNest, count
 from .planning.rewrites.constants import fold_stages
 from .planning.rewrites.halves import use_half_dots
 from .planning.rewrites.integers import use_dots
@@ -91,7 +93,7 @@ def plan(
             step(state)
         if progress:
             progress(done, len(STEPS))
-    symbols = symbols_of(size for tensor in state.inputs for size in shape_of(tensor))
+    symbols = symbols_of(size for each in main.args for size in graph.analysis.spec(each).sizes)
     origins = {symbol: origin_of(symbol) for symbol in symbols}
     return Plan(
         state.inputs,
@@ -111,7 +113,10 @@ def _choose_layouts(state: Compilation) -> None:
 
 
 def _read_stages(state: Compilation) -> None:
-    state.inputs = [state.graph.tensor(argument) for argument in state.main.args]
+    specs, checks = with_equal_sizes(state.main.body.block, state.graph.analysis)
+    state.inputs = list(map(placeholder, specs))
+    state.graph.bind(state.main.args, state.inputs)
+    state.graph.require(checks)
     *body, terminator = state.main.body.block.ops
     for op in body:
         state.graph.add(op)

@@ -243,6 +243,7 @@ def is_byte_lookup(access: Load) -> bool:
             return False
 
 
+@cache
 def itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 

@@ -47,6 +47,37 @@ def test_more_layers_make_no_more_nests(layer, shape, declared):
     check(stack(4), normal(*shape), specs=[spec])
 
 
+def decoder(depth):
+    """Each layer's values have their own name for their length, which must be the keys'."""
+
+    def program(x, keys, *values):
+        return [x := ops.nn.softmax(x @ ops.permute_dims(keys)) @ each for each in values][-1]
+
+    names = ["keys", *(f"values{n}" for n in range(depth))]
+    return program, [rx.TensorSpec([3, 16]), *(rx.TensorSpec([each, 16]) for each in names)]
+
+
+def test_sizes_that_must_be_equal_make_layers_repeat():
+    plans = (plan(main_of(f, *specs), host(), True) for f, specs in map(decoder, (9, 14)))
+    shallow, deep = ({each.nest for each in planned.kernels} for planned in plans)
+    assert len(shallow) == len(deep)
+    program, specs = decoder(3)
+    check(program, normal(3, 16), *(normal(20, 16) for _ in range(4)), specs=specs)
+
+
+@pytest.mark.parametrize("odd", range(4))
+def test_sizes_that_must_be_equal_are_still_checked(odd):
+    program, specs = decoder(3)
+    with pytest.raises(rx.Error, match="matmul: the inner sizes must be equal.* is 19"):
+        arrays = [normal(20 - (n == odd), 16) for n in range(4)]
+        rx.compile(rx.trace(program, *specs))(normal(3, 16), *arrays)
+
+
+def test_sizes_that_need_only_broadcast_stay_apart():
+    specs = [rx.TensorSpec([each, 4]) for each in "ab"]
+    check(ops.add, normal(5, 4), normal(1, 4), specs=specs)
+
+
 def test_stages_that_differ_only_a_little_are_kept_apart():
     def program(x, y):
         signs = [1 / (x * each) for each in (0.0, -0.0)]
