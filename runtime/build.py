@@ -15,13 +15,13 @@ from ..dialects.core.types import Array, TensorSpec
 from ..dialects.errors import Error
 from ..dialects.rules.analysis import SizeAnalysis
 from ..dialects.rules.size_origins import argument_sizes, get_dims
+from ..lowering.upstream.buffers import is_lowered
 from ..lowering.upstream.outside_calls import raise_outside_calls
 from .backends import memory_check
 from .externs import Externs
 from .options import Built, Options
 from .progress import progress_line
 from .signature import Output
-from .sources.modules import is_lowered
 from .sources.source import Source
 
 if TYPE_CHECKING:

@@ -14,10 +14,11 @@ from ..dialects.xdsl_compat.frontends import Frontend
 from ..frontend.mlir.reader import parse_module, verify
 from ..frontend.stablehlo import FromStableHLOPass
 from ..frontend.tosa import FromTosaPass
+from ..lowering.upstream.buffers import is_lowered
 from ..runtime.backends.linking import Linker
 from ..runtime.backends.memory_check import check_memory
 from ..runtime.signature import Signature
-from ..runtime.sources.modules import ModuleProgram, is_lowered
+from ..runtime.sources.modules import ModuleProgram
 from .command import parse_shape
 
 

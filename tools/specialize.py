@@ -8,10 +8,11 @@ from xdsl.passes import ModulePass
 
 from ..dialects.errors import Error
 from ..dialects.xdsl_compat.exact_dense import keep_constants_exact
+from ..lowering.upstream.buffers import is_lowered
 from ..passes.specialize import narrow_arguments
 from ..runtime.export_source import bounded_shape
 from ..runtime.signature import with_shapes
-from ..runtime.sources.modules import ModuleProgram, entry_function, is_lowered
+from ..runtime.sources.modules import ModuleProgram, entry_function
 from .command import parse_shape
 
 

@@ -333,3 +333,9 @@ def _end_of_life(buffer: SSAValue, positions: dict[Operation, int]) -> InsertPoi
         return InsertPoint.at_end(block)
     escapes = last.successors or any(isinstance(t, TensorType) for t in last.operand_types)
     return None if escapes else InsertPoint.before(last)
+
+
+def is_lowered(function: func.FuncOp) -> bool:
+    """Whether a function takes or gives memrefs."""
+    signature = function.function_type
+    return any(isinstance(each, MemRefType) for each in (*signature.inputs, *signature.outputs))

@@ -66,6 +66,13 @@ def collect_garbage() -> None:
         gc.collect(0)
 
 
+def age_objects() -> None:
+    """Moves all objects to the oldest generation, unscanned. What imports make is no garbage."""
+    if gc.isenabled() and gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
+
+
 @contextmanager
 def rare_collections() -> Generator[None]:
     """A compilation makes many objects, which live on. Scanning them took 30% of its time."""

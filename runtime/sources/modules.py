@@ -39,6 +39,7 @@ from ...frontend import stablehlo, tosa
 from ...frontend.common.function import DEFAULT_SHAPE, NAME
 from ...frontend.mlir.reader import SourceParser, new_context, parse_module, verify
 from ...frontend.mlir.reader import parse as run_parser
+from ...lowering.upstream.buffers import is_lowered
 from ...lowering.upstream.legalize import LegalizePass
 from ...lowering.upstream.outside_calls import raise_outside_calls
 from ...lowering.upstream.plan_memory import allocate_planned_arguments
@@ -193,11 +194,6 @@ def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
         names = ", ".join(f"@{op.sym_name.data}" for op in public) or "none"
         raise Error(f"a program needs a @main or a single public function, but has {names}")
     return candidates[0]
-
-
-def is_lowered(function: func.FuncOp) -> bool:
-    signature = function.function_type
-    return any(isinstance(each, MemRefType) for each in (*signature.inputs, *signature.outputs))
 
 
 def _name(attributes: ArrayAttr[DictionaryAttr] | None, position: int) -> str | None:

@@ -16,10 +16,10 @@ from xdsl.passes import ModulePass, PassPipeline
 from ...dialects.core.types import Array, GivenShape, TensorSpec
 from ...dialects.errors import Error
 from ...dialects.rules.externs import symbols_in
+from ...lowering.upstream.buffers import is_lowered
 from ...passes.layout.junctions import INDEX_MAP
 from ...passes.lift_params import SUFFIX
 from ...runtime.compiled import compile
-from ...runtime.sources.modules import is_lowered
 from ..random_inputs import fill_randomly
 from .differences import check_same
 from .probes import Probed, Values, results_in
