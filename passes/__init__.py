@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .simplify import SimplifyPass
     from .simplify.decompose import DecomposePass
     from .tiling import TilePass
+    from .winograd import WinogradPass
 
 __all__ = [
     "CancelTransforms",
@@ -38,6 +39,7 @@ __all__ = [
     "SimplifyPass",
     "TilePass",
     "ToIntegerPass",
+    "WinogradPass",
     "convert_layout",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "SimplifyPass": ".simplify",
     "TilePass": ".tiling",
     "ToIntegerPass": ".quantization.to_integer",
+    "WinogradPass": ".winograd",
 }
 """`compile` has no need of these, so they load on first use."""
 

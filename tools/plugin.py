@@ -55,6 +55,7 @@ UNIVERSE = Universe(
         "relax-to-integer": _lazy("..passes", "ToIntegerPass"),
         "relax-to-loops": _lazy("..lowering", "ToLoopsPass"),
         "relax-to-riscv": _lazy("..lowering", "ToRiscvPass"),
+        "relax-winograd": _lazy("..passes", "WinogradPass"),
     },
     all_targets={
         "relax-c": _lazy(".formats", "CTarget"),

@@ -5,7 +5,6 @@ and row by row. Such stages are a *chain*, and its *rows* are the first axes, wh
 A stage whose tensor is also read later may join a chain too, and is then stored as usual.
 """
 
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -118,8 +117,11 @@ def _is_whole(group: Group, views: Mapping[Tensor, BufferView], cpu: Cpu) -> boo
     buffers = [views[each].buffer for each in _reads(group)]
     is_tall = _is_tall(group) and not any(each.is_sparse for each in buffers)
     for_weights = cpu.l2_bytes * 5 // 4 if is_tall else _LIGHT_WEIGHTS
-    limits = (_MOST_REREAD if each.array is None else for_weights for each in buffers)
-    return all(map(operator.le, reread, limits))
+    # A chain would not prefetch the weights of its next batch, so those of all batches count.
+    return all(
+        for_one <= _MOST_REREAD if each.array is None else for_all <= for_weights
+        for each, (for_one, for_all) in zip(buffers, reread)
+    )
 
 
 def _has_weights(group: Group) -> bool:
@@ -134,17 +136,22 @@ def _is_tall(group: Group) -> bool:
 
 
 @per_node
-def _bytes_reread(nest: LoopNest) -> list[int] | None:
-    """What each load reads for one row, or `None` if the nest does not fill its tensor by rows."""
+def _bytes_reread(nest: LoopNest) -> list[tuple[int, int]] | None:
+    """What each load reads for one row, and for a row of each batch if all rows share it.
+
+    It is `None` if the nest does not fill its tensor by rows.
+    """
     if nest.is_serial or table_axes(nest.value):  # A table's tile spans several rows.
         return None
     if extents(nest.axes) != shape_of(nest.target.tensor) or not _is_at(nest.target, nest.axes):
         return None
-    return [
-        count(each for each in access.free - {*nest.axes[:-1]} if each.is_loop)
-        * itemsize(access.dtype)
-        for access in nest.accesses()[1:]
-    ]
+
+    def amounts(access: Load) -> tuple[int, int]:
+        loops, rows = {each for each in access.free if each.is_loop}, {*nest.axes[:-1]}
+        one = count(loops - rows) * itemsize(access.dtype)
+        return one, one * (count(loops & rows) if loops.isdisjoint(nest.axes[-2:-1]) else 1)
+
+    return list(map(amounts, nest.accesses()[1:]))
 
 
 def _reads_by_row(reader: Group, producer: Group, rank: int) -> bool:

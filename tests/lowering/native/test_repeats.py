@@ -68,7 +68,7 @@ def test_sizes_that_must_be_equal_make_layers_repeat():
 @pytest.mark.parametrize("odd", range(4))
 def test_sizes_that_must_be_equal_are_still_checked(odd):
     program, specs = decoder(3)
-    with pytest.raises(rx.Error, match="matmul: the inner sizes must be equal.* is 19"):
+    with pytest.raises(rx.Error, match=r"matmul: the inner sizes must be equal.* is 19"):
         arrays = [normal(20 - (n == odd), 16) for n in range(4)]
         rx.compile(rx.trace(program, *specs))(normal(3, 16), *arrays)
 

@@ -6,8 +6,12 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from .....dialects.core.constant import constant_value
+from .....dialects.core.dense import to_array
 from .....dialects.core.sizes import symbols_of
-from .....dialects.core.types import Array
+from .....dialects.core.types import Array, TensorSpec
+from .....dialects.ops.nn.convolution import Conv2DOp
+from .....dialects.ops.nn.named_axes import sizes_in, to_plain
+from .....dialects.rules.inference import attrs_of
 from .....dialects.te.expr import (
     Call,
     Expr,
@@ -30,6 +34,7 @@ from ..cpu import Cpu
 from ..dots import WORD, half_dots
 from ..nest import count, extent, extents
 from .stages import has_primitive
+from .winograd_accuracy import are_ordinary
 
 _FEWEST_CHANNELS = 32
 _FEWEST_USES = 64
@@ -37,6 +42,9 @@ _FEWEST_USES = 64
 _PIXELS_FOR_A_PRODUCT = 4
 """Winograd's method needs this many pixels for each 16-bit product that the processor does in a
 cycle. On a smaller image, it waits for its transformed weights."""
+_PIXELS_FOR_SMALL_TILES = range(36, 256)
+"""A smaller image waits for its weights, and a larger one gains more from 4x4 tiles in float32."""
+_CHANNELS_FOR_SMALL_TILES = 128
 
 
 def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu: Cpu) -> bool:
@@ -56,6 +64,18 @@ def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu
         return bool(is_long and is_reused and not is_winograd)
 
     return any(map(gains, products))
+
+
+def gains_from_winograd(op: Conv2DOp, cpu: Cpu) -> bool:
+    """Whether a convolution is quickest as `relax-winograd` writes it, with its matmul in int16."""
+    if "int16" not in half_dots(cpu) or (dense := constant_value(op.weight)) is None:
+        return False
+    _, kernel_layout, layout = op.named_layouts(attrs_of(op))
+    sizes = sizes_in(layout, TensorSpec.from_type(op.result.type).sizes)
+    weights, pixels = to_plain(to_array(dense), kernel_layout, "HWIO"), sizes["H"] * sizes["W"]
+    is_small = isinstance(pixels, int) and pixels in _PIXELS_FOR_SMALL_TILES
+    is_wide = weights.shape[:2] == (3, 3) and min(weights.shape[2:]) >= _CHANNELS_FOR_SMALL_TILES
+    return is_small and is_wide and weights.dtype == np.float32 and are_ordinary(weights)
 
 
 def _is_decoding(product: Product) -> bool:
