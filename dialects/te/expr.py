@@ -132,7 +132,7 @@ class Const(Expr):
 
 
 class Unset(Const):
-    """An element that is written again before it is read. It is 0, unless a backend skips it."""
+    """An element on which no result depends. It is 0, unless a backend skips it."""
 
 
 class Var(Expr):

@@ -31,6 +31,7 @@ from .expr import (
     call,
     const,
     fold_results,
+    unset,
     walk,
 )
 from .formula import Formula
@@ -127,7 +128,7 @@ def _rounded_sum(product: Product, dtype: str) -> Expr:
         kept = [n for n, e in enumerate(factor.operands) if e.free.isdisjoint(product.channels)]
         shape = [*(factor.tensor.shape[n] for n in kept), blocks, length]
         element = partial(_in_rows, factor, kept, product.channels, count, length)
-        narrow, scale = _rounded_rows(element, shape, filled, dtype)
+        narrow, scale = _rounded_rows(element, shape, filled, dtype, pads=bool(steps))
         at = [factor.operands[n] for n in kept]
         steps.append(cast(narrow[*at, block, term], "int32" if scale else "float32"))
         scales += [scale[*at, block]] if scale else []
@@ -166,11 +167,12 @@ def _in_rows(
 
 
 def _rounded_rows(
-    element: Callable[..., Expr], shape: Sequence[Extent], filled: Extent, dtype: str
+    element: Callable[..., Expr], shape: Sequence[Extent], filled: Extent, dtype: str, pads: bool
 ) -> tuple[Tensor, Tensor | None]:
     """The narrow numbers, and the scales of integers. A scale is NaN unless its row is finite.
 
-    Only the first `filled` elements of a block can be other than 0.
+    Only the first `filled` elements of a block count. Integers after those are 0 with `pads`, and
+    else may be anything, since they meet the other factor's zeros.
     """
     if dtype == "bfloat16":
         return compute(shape, lambda *at: cast(element(*at), dtype), "rounded"), None
@@ -195,7 +197,8 @@ def _rounded_rows(
     def step(*at: Expr) -> Expr:
         # A subnormal scale has no inverse, so it is divided out in two parts.
         normal = maximum(scale := scales[at[:-1]], _SMALLEST_NORMAL)
-        return cast(_bits(element(*at) * (1 / normal) * (normal / scale) + _ROUNDER), dtype)
+        value = cast(_bits(element(*at) * (1 / normal) * (normal / scale) + _ROUNDER), dtype)
+        return value if pads else if_then_else(at[-1] < filled, value, unset(dtype))
 
     scales = compute(shape[:-1], scale_of, "scales")
     return compute(shape, step, "rounded"), scales

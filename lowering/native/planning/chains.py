@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....dialects.core.sizes import symbols_of, typical
+from ....dialects.core.sizes import SizeLike, symbols_of, typical
 from ....dialects.te.expr import Load, Tensor, Var, loads, per_node
 from ....dialects.te.simplify import to_affine
 from ...stages.effects import Effect
@@ -35,6 +35,8 @@ class Chain:
     """For each stage in order, its innermost loop over rows."""
     scratch: Mapping[int, Buffer]
     """The buffers that only the chain reads, by the position of the stage that writes them."""
+    row_lengths: Sequence[SizeLike]
+    """For each stage, the elements from one row of its result to the next."""
 
 
 def find_chains(
@@ -84,7 +86,8 @@ def find_chains(
             continue
         rows = {each.tensor: each.nests[0].axes[rank - 1] for each in members.values()}
         passed_on = enumerate(views[each].buffer for each in list(rows)[:-1])
-        chains.append(Chain(rows, {n: b for n, b in passed_on if readers[b] <= members.keys()}))
+        scratch = {n: b for n, b in passed_on if readers[b] <= members.keys()}
+        chains.append(Chain(rows, scratch, [views[each].strides[rank - 1] for each in rows]))
         taken.update(members)
         order += reversed(members)
     return [steps[each] for each in reversed(order)], chains
@@ -143,7 +146,8 @@ def _bytes_reread(nest: LoopNest) -> list[tuple[int, int]] | None:
     """
     if nest.is_serial or table_axes(nest.value):  # A table's tile spans several rows.
         return None
-    if extents(nest.axes) != shape_of(nest.target.tensor) or not _is_at(nest.target, nest.axes):
+    shape = shape_of(nest.target.tensor)  # The ends of its rows may be unset.
+    if extents(nest.axes[:-1]) != shape[:-1] or not _is_at(nest.target, nest.axes):
         return None
 
     def amounts(access: Load) -> tuple[int, int]:

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from ....dialects.core.sizes import SizeLike, typical
+from ....dialects.core.sizes import typical
 from ....dialects.te.expr import FoldResult, Load, Var, loads, walk
 from ..planning.chains import Chain
 from ..planning.cpu import CACHE_LINE, Cpu
 from ..planning.memory import Buffer, Pointer
-from ..planning.nest import extents, itemsize, most
+from ..planning.nest import itemsize, most
 from .plan import THREADS, Kernel
 from .schedule import Schedule, Stores, even_share, parts
 
@@ -36,7 +36,7 @@ def join(
     loops = list(chain.rows.values())
     if not all(all(map(_can_join, members, loops)) for members in variants):
         return None
-    lengths = [_row_length(kernel, rows) for kernel, rows in zip(variants[0], loops)]
+    lengths = chain.row_lengths
     for position, buffer in chain.scratch.items():
         spent = set[Buffer].intersection(*(_spent(each[position:], chain) for each in variants))
         fitting = (
@@ -103,10 +103,6 @@ def slot_length(rows: int, row_length: Any, dtype: str) -> Any:
 def _outer(kernel: Kernel, rows: Var) -> Sequence[Var]:
     axes = kernel.nest.axes
     return axes[: next(n for n, axis in enumerate(axes) if axis is rows)]
-
-
-def _row_length(kernel: Kernel, rows: Var) -> SizeLike:
-    return math.prod(extents(kernel.nest.axes[len(_outer(kernel, rows)) + 1 :]))
 
 
 def _can_join(kernel: Kernel, rows: Var) -> bool:
