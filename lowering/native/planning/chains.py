@@ -5,16 +5,17 @@ and row by row. Such stages are a *chain*, and its *rows* are the first axes, wh
 A stage whose tensor is also read later may join a chain too, and is then stored as usual.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....dialects.core.sizes import SizeLike, symbols_of, typical
+from ....dialects.core.sizes import SizeLike, ceil_divide, symbols_of, typical
 from ....dialects.te.expr import Load, Tensor, Var, loads, per_node
 from ....dialects.te.simplify import to_affine
 from ...stages.effects import Effect
 from .buffers import Group
-from .cpu import Cpu
+from .cpu import CACHE_LINE, Cpu
 from .memory import Buffer, BufferView
 from .nest import LoopNest, count, extents, itemsize, shape_of, size, table_axes
 
@@ -40,7 +41,7 @@ class Chain:
 
 
 def find_chains(
-    steps: Sequence[Group | Effect], views: Mapping[Tensor, BufferView], cpu: Cpu
+    steps: Sequence[Group | Effect], views: dict[Tensor, BufferView], cpu: Cpu
 ) -> tuple[list[Group | Effect], list[Chain]]:
     """Returns the steps, reordered so that each chain's stages are adjacent, and the chains."""
     readers: defaultdict[Buffer, set[int]] = defaultdict(set)
@@ -87,10 +88,22 @@ def find_chains(
         rows = {each.tensor: each.nests[0].axes[rank - 1] for each in members.values()}
         passed_on = enumerate(views[each].buffer for each in list(rows)[:-1])
         scratch = {n: b for n, b in passed_on if readers[b] <= members.keys()}
+        for tensor in (each for n, each in enumerate(rows) if n in scratch):
+            views[tensor] = _in_whole_lines(tensor, views[tensor].buffer, rank)
         chains.append(Chain(rows, scratch, [views[each].strides[rank - 1] for each in rows]))
         taken.update(members)
         order += reversed(members)
     return [steps[each] for each in reversed(order)], chains
+
+
+def _in_whole_lines(tensor: Tensor, buffer: Buffer, rank: int) -> BufferView:
+    """Starts each row of a scratch at a cache line, so that no vector of it spans two."""
+    shape, line = shape_of(tensor), CACHE_LINE // itemsize(tensor.dtype)
+    row = math.prod(shape[rank:])
+    row = row if typical(row) < line else ceil_divide(row, line) * line
+    outer = [math.prod(shape[n + 1 : rank]) * row for n in range(rank)]
+    buffer.length = shape[0] * outer[0]
+    return BufferView(buffer, 0, (*outer, *BufferView.of_new_buffer(tensor).strides[rank:]))
 
 
 def _rank(last: Group) -> int:

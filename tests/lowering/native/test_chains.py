@@ -54,6 +54,19 @@ def test_attention_is_right_at_every_size(attention):
         assert_same(run(arrays)[0], reference(*arrays))
 
 
+@pytest.mark.parametrize("keys", [1001, "keys"])
+def test_rounded_attention_is_one_chain_at_any_length(keys):
+    queries, spec = rx.TensorSpec((2, 300, 16)), rx.TensorSpec((2, keys, 16))
+    module = apply(rx.trace(with_softmax, queries, spec, spec), "relax-set-precision")
+    planned = plan(module.clone().body.block.first_op, host(), winograd=True)
+    members = max((each.members for each in planned.kernels), key=len)
+    assert members[-1].target[0] is planned.buffers[planned.outputs[0]]
+    assert any("softmax" in each.name for each in members[:-1])
+    arrays = [normal(2, n, 16, seed=seed) for seed, n in enumerate((300, 1001, 1001))]
+    expected = rx.compile(module, "numpy")(*arrays)
+    assert np.linalg.norm(rx.compile(module)(*arrays) - expected) < 1e-4 * np.linalg.norm(expected)
+
+
 def test_a_chain_of_fixed_size_is_right_in_its_last_rows():
     q, k = normal(2, 203, 16), normal(2, 1100, 16, seed=1)
     module = rx.trace(spelled_out, q, k, k)
@@ -152,7 +165,7 @@ ROW_OPS = [
 @pytest.mark.parametrize("seed", range(12))
 def test_random_stages_on_rows_are_right_in_tiny_caches(seed, monkeypatch):
     random = np.random.default_rng(seed)
-    rows, width = int(random.integers(1, 90)), int(random.choice([5, 16, 34, 70]))
+    rows, width = int(random.integers(1, 90)), int(random.choice([5, 16, 35, 70]))
     picks = random.integers(0, 1000, (random.integers(3, 9), 3))
     cpu = replace(host(), l1_bytes=int(random.choice([1024, 4096])), l2_bytes=64)
     monkeypatch.setattr(native, "find_cpu", lambda _: cpu)
