@@ -168,9 +168,16 @@ class Size:
 
     @once
     def typical(self) -> int:
-        return polynomials.evaluate(
-            self.affine, lambda each: int(min(max(_TYPICAL, each.low), each.high))
-        )
+        def guess(symbol: Symbol) -> int:
+            return int(min(max(_TYPICAL, symbol.low), symbol.high))
+
+        def apply(function: str, *operands: int) -> int:
+            # What is divided by more than the guess, as a sound's length is, must be far longer.
+            value = polynomials.ON_INTEGERS[function](*operands)
+            is_lost = function == "floordiv" and operands[1] > _TYPICAL and value <= 1
+            return _TYPICAL if is_lost else value
+
+        return polynomials.compute(self.affine, guess, apply)
 
     @once
     def _text(self) -> str:

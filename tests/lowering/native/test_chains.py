@@ -199,6 +199,19 @@ def test_equal_stages_are_computed_once():
         assert_same(*pair)
 
 
+def test_attention_over_a_few_of_many_samples_is_planned_as_over_any_length():
+    def schedules(step):
+        def program(x):
+            x = ops.strided_slice(x, [1], [0], [x.size(1)], [step]) + 1
+            return with_softmax(x, x, x)
+
+        kernels = plan_of(program, rx.TensorSpec((3, "samples", 64))).kernels
+        chain = next(each for each in kernels if each.inner)
+        return [sorted(each.schedule.tile.values()) for each in chain.members]
+
+    assert schedules(320) == schedules(1)
+
+
 def test_one_query_does_not_copy_the_keys():
     keys = rx.TensorSpec((3, "keys", 16))
     function = rx.compile(rx.trace(with_softmax, rx.TensorSpec((3, "queries", 16)), keys, keys))
