@@ -125,7 +125,7 @@ def measure(checkout: Path, model: Path) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "xdsl_relax").symlink_to(checkout.resolve())
         settings = {"XDSL_RELAX_CACHE": f"{folder}/cache", "XDSL_RELAX_CACHE_GB": "10"}
-        command = [sys.executable, "-c", COMPILE, model.resolve()]
+        command = [sys.executable, "-c", COMPILE, model.absolute()]
         return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | settings))
 
 

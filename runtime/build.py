@@ -81,7 +81,8 @@ def _set_precision(main: func.FuncOp, dtype: str, options: Options) -> None:
     module, cpu = cast(ModuleOp, main.parent_op()), find_cpu(options.cpu)
     if options.winograd and dtype == "int16":
         use_winograd(module, partial(gains_from_winograd, cpu=cpu))
-    set_precision(module, dtype, partial(gains_from_precision, dtype=dtype, cpu=cpu))
+    gains = partial(gains_from_precision, dtype=dtype, cpu=cpu, winograd=options.winograd)
+    set_precision(module, dtype, gains)
 
 
 def inferred_outputs(function: func.FuncOp, declared: Sequence[Output]) -> list[Output]:

@@ -47,7 +47,9 @@ _PIXELS_FOR_SMALL_TILES = range(36, 256)
 _CHANNELS_FOR_SMALL_TILES = 128
 
 
-def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu: Cpu) -> bool:
+def gains_from_precision(
+    op: Operation, products: list[Product], dtype: str, cpu: Cpu, winograd: bool
+) -> bool:
     """Whether rounding makes an op faster. In float32, Winograd's method saves more."""
     if dtype != "int8" and dtype not in half_dots(cpu):
         return False
@@ -59,7 +61,7 @@ def gains_from_precision(op: Operation, products: list[Product], dtype: str, cpu
         uses = sorted(count(set(product.axes) - each.free) for each in product.factors)
         is_open = dtype == "int8" and any(each.is_open for each in product.channels)
         is_long = count(product.channels) >= _FEWEST_CHANNELS and not is_open
-        is_winograd = fixed and dtype != "int8" and _suits_winograd(product, cpu)
+        is_winograd = winograd and fixed and dtype != "int8" and _suits_winograd(product, cpu)
         is_reused = uses[min(fixed, 1)] >= _FEWEST_USES and (fixed or not _is_decoding(product))
         return bool(is_long and is_reused and not is_winograd)
 
