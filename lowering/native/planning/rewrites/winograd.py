@@ -116,9 +116,11 @@ def apply_winograd(
         assert found is not None
         own = load(actual[found.weights.tensor], found.weights.operands)
         weights = read_constant(own, [found.ky, found.kx, found.c, found.o], constants)
-        if weights is not None and found.dot:
+        if weights is None:
+            return tensor
+        if found.dot:
             weights = _reinterpreted(weights, found.dot.operands[1]).astype(np.int16)
-        if weights is None or not _is_safe(weights):
+        if not _is_safe(weights := np.ascontiguousarray(weights)):
             return tensor
         arrays = [_transformed_weights(weights, m)]
         arrays += [] if found.dot else [weights, channel_gains(weights)]
