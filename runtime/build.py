@@ -46,7 +46,7 @@ def build(
         memory = memory_check.check_memory(main)
         outputs, externs = inferred_outputs(main, source.signature.outputs), link(main)
         if options.precision:
-            _set_precision(main, options.precision, options)
+            _set_precision(main, options.precision, options.cpu, options.winograd)
         # Each backend is imported on use: LLVM and the interpreter's dialects are slow to load.
         if modules is not None:
             from .backends.native import compile_function
@@ -71,17 +71,17 @@ def build(
     return Built(run_as_registered, outputs, memory)
 
 
-def _set_precision(main: func.FuncOp, dtype: str, options: Options) -> None:
+def _set_precision(main: func.FuncOp, dtype: str, cpu_name: str | None, winograd: bool) -> None:
     """Every backend rounds the ops that native code would, so that they give the same values."""
     from ..lowering.native.planning.cpu import find_cpu
     from ..lowering.native.planning.rewrites.halves import gains_from_precision, gains_from_winograd
     from ..passes.precision import set_precision
     from ..passes.winograd import use_winograd
 
-    module, cpu = cast(ModuleOp, main.parent_op()), find_cpu(options.cpu)
-    if options.winograd and dtype == "int16":
+    module, cpu = cast(ModuleOp, main.parent_op()), find_cpu(cpu_name)
+    if winograd and dtype == "int16":
         use_winograd(module, partial(gains_from_winograd, cpu=cpu))
-    gains = partial(gains_from_precision, dtype=dtype, cpu=cpu, winograd=options.winograd)
+    gains = partial(gains_from_precision, dtype=dtype, cpu=cpu, winograd=winograd)
     set_precision(module, dtype, gains)
 
 

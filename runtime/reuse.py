@@ -73,7 +73,7 @@ def find_or_build(
     from .backends.workers import ObjectCompiler
     from .build import build
 
-    machine.age_objects()
+    machine.age_imports()
     kernels = _Entry(options, contents, None, "objects", *facts)
     runtime = _Entry(options, None, None, "host runtime", cpu.triple)
     known: dict[str, bytes] = kernels.load() or {}

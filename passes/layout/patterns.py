@@ -40,7 +40,7 @@ Policy = Callable[[Operation], LayoutChoice | Sequence[AnyLayout] | AnyLayout | 
 """Returns an op's choice, or layouts to request for its leading operands, or `None` to skip it."""
 
 
-_Twin = Sequence[tuple[OpResult, Placement, Placement]]
+_Copy = Sequence[tuple[OpResult, Placement, Placement]]
 """The results of an op's converted copy, each with its layout as written and its new one."""
 
 
@@ -147,22 +147,22 @@ class ConvertOpLayout(RewritePattern):
     policy: Policy
     rules: Rules = field(default_factory=Rules)
     mover: Mover = field(default_factory=Mover)
-    _twins: dict[Operation, _Twin] = field(default_factory=dict[Operation, _Twin], init=False)
+    _copies: dict[Operation, _Copy] = field(default_factory=dict[Operation, _Copy], init=False)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        self._add_twin(op, rewriter)
+        self._add_copy(op, rewriter)
         self._replace(op, rewriter)
 
     def rewrite_all(self, ops: Sequence[Operation]) -> None:
         """Rewrites ops that are in order. No transforms are made between those of one layout."""
         for op in ops:
             with located(op):
-                self._add_twin(op, PatternRewriter(op))
-        for op in reversed(list(self._twins)):
+                self._add_copy(op, PatternRewriter(op))
+        for op in reversed(list(self._copies)):
             with located(op):
                 self._replace(op, PatternRewriter(op))
 
-    def _add_twin(self, op: Operation, rewriter: PatternRewriter) -> None:
+    def _add_copy(self, op: Operation, rewriter: PatternRewriter) -> None:
         """Inserts the op in its new layouts. The old one stays until `_replace`."""
         if (wish := self.policy(op)) is None or (rule := self.rules.of(op)) is None:
             return
@@ -197,7 +197,7 @@ class ConvertOpLayout(RewritePattern):
             value.name_hint = before.name_hint
             if fill := choice.fill(count + value.index):
                 self.mover.padding.assume(value, new, fill)
-        self._twins[op] = list(zip(converted.results, written[count:], choice.placements[count:]))
+        self._copies[op] = list(zip(converted.results, written[count:], choice.placements[count:]))
 
     def _operand(
         self,
@@ -208,10 +208,10 @@ class ConvertOpLayout(RewritePattern):
         pad: Fill | None,
         rewriter: PatternRewriter,
     ) -> SSAValue:
-        if isinstance(value := op.operands[position], OpResult) and value.op in self._twins:
-            twin, written, held = self._twins[value.op][value.index]
+        if isinstance(value := op.operands[position], OpResult) and value.op in self._copies:
+            copied, written, held = self._copies[value.op][value.index]
             if old.is_identity and written.is_identity and held == new and not new.pads:
-                return twin
+                return copied
             self._replace(value.op, rewriter)
         plain = self.mover.move(
             op.operands[position], Move(old, restores=True), rewriter, op.location
@@ -219,11 +219,11 @@ class ConvertOpLayout(RewritePattern):
         return self.mover.move(plain, Move(new, pad=pad), rewriter, op.location)
 
     def _replace(self, op: Operation, rewriter: PatternRewriter) -> None:
-        """Erases an op that has a twin, whose results are moved back for the users that remain."""
-        if (twin := self._twins.pop(op, None)) is None:
+        """Erases an op that has a converted copy, whose results are moved back for the users that remain."""
+        if (copy := self._copies.pop(op, None)) is None:
             return
-        results: list[SSAValue | None] = [None] * len(twin)
-        for value, old, new in (e for e, result in zip(twin, op.results) if result.first_use):
+        results: list[SSAValue | None] = [None] * len(copy)
+        for value, old, new in (e for e, result in zip(copy, op.results) if result.first_use):
             restoring, dtype = Move(new, restores=True), TensorSpec.from_type(value.type).dtype
             plain = self.mover.emit(value, restoring, _after(value, rewriter), op.location)
             back = Move(old, pad=fill_of(0, dtype) if old.pads else None)

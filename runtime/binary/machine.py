@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from ...dialects.core.limits import MAX_LIVE_BYTES
 from .host.language import WORD_BYTES, Words, libc, native, stack
@@ -66,8 +67,9 @@ def collect_garbage() -> None:
         gc.collect(0)
 
 
-def age_objects() -> None:
-    """Moves all objects to the oldest generation, unscanned. What imports make is no garbage."""
+@cache
+def age_imports() -> None:
+    """Moves all objects to the oldest generation, unscanned, once the compiler is imported."""
     if gc.isenabled() and gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
         gc.freeze()
         gc.unfreeze()

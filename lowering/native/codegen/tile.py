@@ -50,7 +50,6 @@ class TileScope:
     """The values and addresses that have been computed here, or in a scope around this one."""
     slab: Mapping[Var, Span] = field(default_factory=dict[Var, Span])
     """The part of each loop of a sum that is added now, if the sum is taken in slabs."""
-
     is_rest: bool = False
     """Whether the tile takes what whole tiles have left of an open loop. That is a small part of
     any long run, so its code is kept short."""
