@@ -219,7 +219,7 @@ class ConvertOpLayout(RewritePattern):
         return self.mover.move(plain, Move(new, pad=pad), rewriter, op.location)
 
     def _replace(self, op: Operation, rewriter: PatternRewriter) -> None:
-        """Erases an op that has a converted copy, whose results are moved back for the users that remain."""
+        """Erases an op that has a copy, whose results are moved back for the users that remain."""
         if (copy := self._copies.pop(op, None)) is None:
             return
         results: list[SSAValue | None] = [None] * len(copy)
