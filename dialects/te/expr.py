@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, wraps
 from typing import Any, Protocol, TypeVar, cast
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 from xdsl.ir import Operation
@@ -475,7 +475,8 @@ def as_expr(value: Scalar) -> Expr:
 def from_size(size: SizeLike, dtype: str = INDEX) -> Expr:
     if not isinstance(size, Size):
         return const(size, dtype)
-    return _interned((OpenSize, dtype, size.affine), lambda: OpenSize(size, dtype))
+    # The key must be weak, since a size leads to its program, and from there back to this node.
+    return _interned((OpenSize, dtype, ref(size.affine)), lambda: OpenSize(size, dtype))
 
 
 def as_size(value: Scalar) -> SizeLike | None:

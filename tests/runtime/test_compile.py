@@ -1,6 +1,7 @@
 import copy
 import ctypes
 import functools
+import gc
 import itertools
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from support import BACKENDS, apply, assert_same, define_scaling, parse, refused, to_text
+from xdsl.ir import Operation
 
 import xdsl_relax as rx
 from xdsl_relax import ops, registry, te
@@ -474,3 +476,19 @@ def test_repeated_calls_get_results_of_their_own_sizes():
         total, (positions,) = function(x)
         assert total.tolist() == (x + 1).tolist()
         assert positions.tolist() == np.flatnonzero(x).tolist()
+
+
+@on_all_backends
+def test_a_program_of_open_sizes_is_freed_with_its_function(backend):
+    def live_ops():
+        gc.collect()
+        return sum(Operation in type(each).__mro__ for each in gc.get_objects())
+
+    def use():
+        module = rx.trace(lambda x: ops.reshape(ops.concat([x, x]) @ X.T, (-1, 2, 3)), OPEN)
+        assert_same(rx.compile(module, backend)(X), (np.vstack([X, X]) @ X.T).reshape(-1, 2, 3))
+
+    use()
+    before = live_ops()
+    use()
+    assert live_ops() == before
