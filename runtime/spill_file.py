@@ -6,12 +6,14 @@ import io
 import os
 import tempfile
 import weakref
+from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, islice, pairwise, starmap
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
 from blake3 import blake3
 
@@ -19,6 +21,10 @@ from ..dialects.errors import Error
 
 LARGE = 8 << 20
 """Fewer bytes stay in memory, since more keep a file open."""
+_MOST_PARTS_AT_ONCE, _MOST_BYTES_AT_ONCE = 1024, 1 << 30
+"""The limits of one system call."""
+
+_Result = TypeVar("_Result")
 
 
 def digest(chunks: Iterable[Any]) -> str:
@@ -28,32 +34,30 @@ def digest(chunks: Iterable[Any]) -> str:
     return hash.hexdigest()
 
 
-def read_chunks(file: IO[bytes], start: int, stop: int, step: int = 1 << 18) -> Iterator[bytes]:
+def read_chunks(file: IO[bytes], start: int, stop: int) -> Iterator[bytes]:
     """Leaves the file's position alone, which threads and forks share."""
+    step = 1 << 18
     return (os.pread(file.fileno(), min(step, stop - at), at) for at in range(start, stop, step))
 
 
-class _Reader(io.RawIOBase):
-    """Reads the start of a file without moving its position, and hashes what it reads."""
+@contextmanager
+def in_background(job: Callable[[], _Result]) -> Generator[Callable[[], _Result]]:
+    """Yields a function that awaits the job's result. If there is no thread, it does the job."""
+    with ExitStack() as threads:
+        with suppress(RuntimeError):  # Python is exiting, or has no thread to give.
+            job = threads.enter_context(futures.ThreadPoolExecutor(1, "relax")).submit(job).result
+        yield job
 
-    def __init__(self, file: IO[bytes], size: int) -> None:
-        self._file, self._size, self._position, self._hash = file, size, 0, blake3()
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer)[: self._size - self._position]
-        count = os.preadv(self._file.fileno(), [view], self._position)
-        self._hash.update(view[:count])
-        self._position += count
-        return count
-
-    def digest(self) -> str:
-        """That of all the bytes, also those that have not been read yet."""
-        for chunk in read_chunks(self._file, self._position, self._size):
-            self._hash.update(chunk)
-        return self._hash.hexdigest()
+def _read_between(file: IO[bytes], bounds: Sequence[int]) -> list[bytes]:
+    """Fills many parts at each system call, since a thread then has to wait for the GIL."""
+    parts, at = [io.BytesIO(bytes(stop - start)) for start, stop in pairwise(bounds)], 0
+    while at < bounds[-1]:
+        first, limit = bisect(bounds, at) - 1, at + _MOST_BYTES_AT_ONCE
+        batch = islice(zip(parts, bounds), first, first + _MOST_PARTS_AT_ONCE)
+        views = (e.getbuffer()[max(at - n, 0) : limit - n] for e, n in batch if n < limit)
+        at += os.preadv(file.fileno(), list(views), at) or bounds[-1]  # It may have been cut short.
+    return [each.getvalue() for each in parts]
 
 
 class SpillFile:
@@ -90,27 +94,35 @@ class SpillFile:
         return digest(read_chunks(self._file, 0, self.size) if self._file else self._parts)
 
     def parts(self) -> Sequence[bytes]:
-        if (file := self._file) is None:
-            return self._parts
-        parts = [b"".join(read_chunks(file, *each, 1 << 30)) for each in pairwise(self._bounds)]
-        self._check(lambda: digest(parts))
-        return parts
+        return self._between(self._bounds) if self._file else self._parts
+
+    def peek(self, start: int, stop: int) -> bytes:
+        """Some of the bytes, with no check that the user's file is unchanged."""
+        if self._file is None:
+            return self.read()[start:stop]
+        return os.pread(self._file.fileno(), stop - start, start)
 
     @contextmanager
-    def stream(self) -> Generator[IO[bytes]]:
-        """All the bytes in order, for a reader that need not hold them at once."""
-        if self._file is None:
-            yield io.BytesIO(self.read())
-            return
-        reader = _Reader(self._file, self.size)
-        try:
-            yield io.BufferedReader(reader)
-        finally:
-            self._check(reader.digest)
+    def reading(self, spans: Sequence[tuple[int, int]]) -> Generator[Iterator[bytes]]:
+        """Yields the bytes of each span in turn. A thread reads them until one is asked for."""
 
-    def _check(self, digest_read: Callable[[], str]) -> None:
-        if self._borrowed_from and digest_read() != self.digest:
+        def in_turn() -> Iterator[bytes]:
+            parts = awaited()
+            for start, stop in spans:  # Each is let go of, since protobuf keeps a copy.
+                yield parts.pop(start) if start < stop else b""
+
+        if self._file is None:
+            yield starmap(self.peek, spans)
+            return
+        bounds = sorted({0, self.size, *chain(*spans)})
+        with in_background(lambda: dict(zip(bounds, self._between(bounds)))) as awaited:
+            yield in_turn()
+
+    def _between(self, bounds: Sequence[int]) -> list[bytes]:
+        parts = _read_between(cast(IO[bytes], self._file), bounds)
+        if self._borrowed_from and digest(parts) != self.digest:
             raise Error("has changed since `compile` was given it", self._borrowed_from)
+        return parts
 
     def read(self) -> bytes:
         return b"".join(self.parts())

@@ -52,20 +52,28 @@ def load_model(source: Source) -> LoadedModel:
     if isinstance(source, LoadedModel | ModelProto):
         return source if isinstance(source, LoadedModel) else _checked(LoadedModel(source))
     if isinstance(source, bytes | bytearray | memoryview):
-        return parse_model(io.BytesIO(data := bytes(source)), len(data))
+        return parse_model(_parts(io.BytesIO(bytes(source))))
     if not isinstance(cast(object, source), str | os.PathLike):
         raise Error(f"expected a path, a ModelProto or its bytes, but got {source!r:.80}")
     with _reading(where := os.fspath(source)), open(source, "rb") as file:
         stream = file if file.seekable() else io.BytesIO(file.read())  # as for a pipe
-        size, _ = stream.seek(0, os.SEEK_END), stream.seek(0)
-        model = LoadedModel(*wire.parse(stream, size))
-    load_data_files(_checked(model, where), Path(source), where)
+        model = parse_model(_parts(stream), where)
+    load_data_files(model, Path(source), where)
     return model
 
 
-def parse_model(stream: IO[bytes], size: int, where: str | None = None) -> LoadedModel:
+def _parts(stream: IO[bytes]) -> Iterator[tuple[wire.Span, bytes]]:
+    def read(start: int, stop: int) -> bytes:
+        stream.seek(start)
+        return stream.read(stop - start)
+
+    for span in wire.split(read, wire.Span(0, 0, stream.seek(0, os.SEEK_END))):
+        yield span, read(span.start, span.stop)
+
+
+def parse_model(parts: Iterable[tuple[wire.Span, bytes]], where: str | None = None) -> LoadedModel:
     with _reading(where):
-        model = LoadedModel(*wire.parse(stream, size))
+        model = LoadedModel(proto := ModelProto(), wire.merge(proto, parts))
     return _checked(model, where)
 
 
@@ -114,6 +122,8 @@ def _reading(where: str | None) -> Generator[None]:
     except OSError as error:
         raise Error(f"cannot read the model: {error.strerror or error}", where) from None
     except Exception as error:
+        if isinstance(error, Error) and error.location:
+            raise
         if isinstance(error, MemoryError) or "alloc failed" in str(error):  # protobuf's words
             raise Error("ran out of memory while reading the model", where) from None
         raise Error(f"not a readable ONNX model: {error!s:.300}", where) from None

@@ -1,77 +1,76 @@
 """Parses a model, but keeps the bytes of its large weights out of protobuf's hands.
 
 Protobuf copies all that it parses, and copies a field again whenever it is read. So this walks the
-fields that lead to a weight's bytes, reads those once, and leaves all others to protobuf.
+fields that lead to a weight's bytes, reads those once, and leaves all others to protobuf. It does
+not import `onnx`, so that a file can be read while that is imported.
 """
 
-from collections.abc import Sequence
-from typing import IO, Any
+from __future__ import annotations
 
-from onnx import GraphProto, ModelProto, TensorProto
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-_PATH = [
-    message.DESCRIPTOR.fields_by_name[name].number
-    for message, name in [
-        (ModelProto, "graph"),
-        (GraphProto, "initializer"),
-        (TensorProto, "raw_data"),
-    ]
-]
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_PATH = 7, 5, 9
+"""The numbers of the fields `ModelProto.graph`, `GraphProto.initializer` and its `raw_data`."""
 _LARGE = 1 << 12
 _NUMBER, _BYTES = 0, 2
 """The wire types that ONNX uses along the path."""
 _LONGEST_NUMBER = 10
 
 
-def parse(stream: IO[bytes], size: int) -> tuple[ModelProto, dict[int, bytes]]:
-    """The model, and the `raw_data` that its initializers lack, by their position."""
-    model, weights = ModelProto(), dict[int, bytes]()
+class Span(NamedTuple):
+    """Whole fields of the model, its graph or an initializer, or at depth 3 a weight's bytes."""
 
-    def merge(message: Any, left: int, path: Sequence[int]) -> None:
-        others = bytearray()
-        while left > 0:
-            head = bytearray()
-            field, kind = divmod(_read_number(stream, head), 8)
-            number = _read_number(stream, head) if kind in (_NUMBER, _BYTES) else 0
-            left -= len(head)
-            # Whatever is unusual or broken goes to protobuf, with all that follows it.
-            is_usual = kind == _NUMBER or (kind == _BYTES and number <= left)
-            length = number * (kind == _BYTES) if is_usual else max(left, 0)
-            left -= length
-            is_large = length >= _LARGE
-            is_followed = is_large and is_usual and field == path[0]
-            if not is_followed:
-                others += head + _read(stream, length)
-            if is_large:
-                message.MergeFromString(bytes(others))
-                others.clear()
-            if is_followed and isinstance(message, TensorProto):
-                message.ClearField("raw_data")
-                weights[len(model.graph.initializer) - 1] = _read(stream, length)
-            elif is_followed:
-                inner = message.graph if message is model else message.initializer.add()
-                merge(inner, length, path[1:])
-        message.MergeFromString(bytes(others))
-
-    merge(model, size, _PATH)
-    # `merge` refers to itself, so it would keep the weights until a garbage collection.
-    found = dict(weights)
-    weights.clear()
-    return model, found
+    depth: int
+    start: int
+    stop: int
 
 
-def _read_number(stream: IO[bytes], head: bytearray) -> int:
-    """Reads a varint, whose bytes it also appends to `head`."""
+def split(read: Callable[[int, int], bytes], whole: Span) -> Iterator[Span]:
+    """Cuts a message at its large fields. `read` gives the bytes between two positions."""
+    depth, start, stop = whole
+    at = start
+    while depth < len(_PATH) and at < stop:
+        head = read(at, at + 2 * _LONGEST_NUMBER)
+        tag, tag_end = _read_number(head, 0)
+        number, head_end = _read_number(head, tag_end)
+        (field, kind), body = divmod(tag, 8), at + head_end
+        end = body + number * (kind == _BYTES)
+        if kind not in (_NUMBER, _BYTES) or number < 0 or end > stop:
+            break  # Whatever is unusual or broken goes to protobuf, with all that follows it.
+        if end - body >= _LARGE:
+            yield Span(depth, start, at)
+            if field == _PATH[depth]:
+                yield from split(read, Span(depth + 1, body, end))
+            start = end if field == _PATH[depth] else at
+        at = end
+    yield Span(depth, start, stop)
+
+
+def merge(model: ModelProto, parts: Iterable[tuple[Span, bytes]]) -> dict[int, bytes]:
+    """Fills a model, and gives the `raw_data` that its initializers then lack, by position."""
+    messages: list[Any] = [model]
+    weights: dict[int, bytes] = {}
+    for (depth, _, _), data in parts:
+        if depth == len(_PATH):
+            messages[-1].ClearField("raw_data")
+            weights[len(model.graph.initializer) - 1] = data
+            continue
+        if depth == len(messages):
+            messages.append(model.graph if depth == 1 else model.graph.initializer.add())
+        del messages[depth + 1 :]
+        messages[depth].MergeFromString(data)
+    return weights
+
+
+def _read_number(head: bytes, start: int) -> tuple[int, int]:
+    """A varint, which is negative if it is broken, and the position after it."""
     number = 0
-    for position in range(_LONGEST_NUMBER):
-        head += _read(stream, 1)
-        number |= (head[-1] & 127) << 7 * position
-        if head[-1] < 128:
-            break
-    return number
-
-
-def _read(stream: IO[bytes], count: int) -> bytes:
-    if len(data := stream.read(count)) < count:
-        raise ValueError("it ends too early")
-    return data
+    for position, byte in enumerate(head[start : start + _LONGEST_NUMBER]):
+        number |= (byte & 127) << 7 * position
+        if byte < 128:
+            return number, start + position + 1
+    return -1, start

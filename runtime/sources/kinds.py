@@ -47,7 +47,7 @@ class Kind:
 
 KINDS = (
     MLIR := Kind("a module", ".mlir", ("xdsl.dialects.builtin.ModuleOp",)),
-    ONNX := Kind("an ONNX model or its bytes", ".onnx", ("onnx.ModelProto",), reader="onnx_models"),
+    ONNX := Kind("an ONNX model or its bytes", ".onnx", ("onnx.ModelProto",), reader="onnx_files"),
     Kind(
         "PyTorch's ExportedProgram",
         ".pt2",

@@ -1,48 +1,15 @@
-"""The kind of program that is an ONNX model. Only this part of the runtime needs `onnx`."""
+"""The kind of program that is an ONNX model."""
 
-import copy
 from collections.abc import Mapping, Sequence
 
-from onnx import ModelProto, ValueInfoProto
+from onnx import ValueInfoProto
 from xdsl.dialects import func
 
 from ...dialects.core.types import GivenShape
 from ...dialects.errors import Error
-from ...frontend.onnx.model import (
-    LoadedModel,
-    data_files,
-    graph_inputs,
-    load_data_files,
-    load_model,
-    parse_model,
-    read_sizes,
-    read_type,
-    serialize,
-    text,
-)
+from ...frontend.onnx.model import LoadedModel, graph_inputs, read_sizes, read_type, text
 from ...frontend.onnx_import import check_ops, from_onnx
 from ..signature import Input, Output
-from ..spill_file import SpillFile
-from .contents import Contents, Program
-from .kinds import Kind
-
-
-def adopt(kind: Kind, model: ModelProto, entry: str | None) -> Contents:
-    if (data := serialize(model)) is not None:
-        return kind.contents(SpillFile(data), entry)
-    own = load_model(copy.deepcopy(model))  # Too large for protobuf's bytes, it has no digest.
-    return Contents(lambda _: OnnxProgram(own, entry, {}), SpillFile(), lambda: None)
-
-
-def parse(kind: Kind, contents: Contents) -> Program:
-    with contents.data.stream() as stream:
-        model = parse_model(stream, contents.data.size, contents.name)
-    digests = contents.digests_of(data_files(model.proto))
-    if contents.path and digests:
-        load_data_files(model, contents.path, contents.name)
-        if digests != contents.digests_of(digests):
-            raise Error("its data files changed while they were read", contents.name)
-    return OnnxProgram(model, contents.entry, digests)
 
 
 class OnnxProgram:

@@ -1,6 +1,5 @@
 """ONNX models at the ends of their types and sizes, and the advice that a refusal gives."""
 
-import io
 from itertools import product
 
 import numpy as np
@@ -108,7 +107,7 @@ def test_a_model_that_is_tuned_to_one_machine():
         rx.compile(parse_model("(float[n] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }"))
 
 
-@pytest.mark.parametrize(("owner", "step"), [(wire, "parse"), (onnx.numpy_helper, "to_array")])
+@pytest.mark.parametrize(("owner", "step"), [(wire, "merge"), (onnx.numpy_helper, "to_array")])
 def test_running_out_of_memory_is_not_the_fault_of_the_model(owner, step, tmp_path, monkeypatch):
     def fail(*_):
         raise MemoryError
@@ -154,7 +153,10 @@ def test_large_weights_are_read_once(is_external, tmp_path):
 
 def test_a_damaged_file_is_read_as_protobuf_reads_it():
     def by_us(data):
-        model, raw_data = wire.parse(io.BytesIO(data), len(data))
+        spans = wire.split(lambda start, stop: data[start:stop], wire.Span(0, 0, len(data)))
+        raw_data = wire.merge(
+            model := onnx.ModelProto(), ((e, data[e.start : e.stop]) for e in spans)
+        )
         for position, each in raw_data.items():
             if not (tensor := model.graph.initializer[position]).HasField("raw_data"):
                 tensor.raw_data = each
