@@ -10,7 +10,7 @@ has the object of the host runtime.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,7 +20,7 @@ from ..dialects.core.registrations import Snapshot
 from ..dialects.core.sizes import Dim
 from ..dialects.errors import Error, LinkError
 from .binary import machine
-from .binary.cache import Cache
+from .binary.cache import Cache, Draft
 from .options import Built, Options
 from .sources import fingerprints
 from .sources.contents import Contents
@@ -28,7 +28,7 @@ from .sources.kinds import open_contents
 from .sources.source import Source
 
 if TYPE_CHECKING:
-    from ..dialects.core.types import GivenShape
+    from ..dialects.core.types import Array, GivenShape
     from ..lowering.native.binary import Binary
     from .build import Link
     from .externs import Externs
@@ -76,13 +76,14 @@ def find_or_build(
     machine.age_imports()
     kernels = _Entry(options, contents, None, "objects", *facts)
     runtime = _Entry(options, None, None, "host runtime", cpu.triple)
-    known: dict[str, bytes] = kernels.load() or {}
-    with ObjectCompiler(cpu, known, known_host := runtime.load()) as compiler:
-        built = build(source, options, link, compiler, is_last)
-    if not known_host:
-        runtime.store(compiler.host)
-    if not whole.store(built) and compiler.compiled.keys() - known:
-        kernels.store(compiler.compiled)
+    known, known_host = kernels.load() or dict[str, bytes](), runtime.load()
+    with closing(whole):
+        with ObjectCompiler(cpu, known, known_host, whole.write_ahead) as compiler:
+            built = build(source, options, link, compiler, is_last)
+        if not known_host:
+            runtime.store(compiler.host)
+        if not whole.store(built) and compiler.compiled.keys() - known:
+            kernels.store(compiler.compiled)
     return built
 
 
@@ -101,19 +102,28 @@ class _Entry:
         if options.backend == "native" and options.cache:
             self._cache, digest = Cache(), contents and contents.digest
             if self._cache.bound > 0 and _is_plain(parts) and (digest or not registrations):
-                self._parts = digest, parts
+                self._parts, self._draft = (digest, parts), Draft(self._cache)
 
     def load(self) -> Any:
         key = self._parts and fingerprints.key(self._parts)
         used, value = (key and self._cache.load(key)) or ((), None)
         return value if self._registrations.values.keys().isdisjoint(used) else None
 
+    def write_ahead(self, weights: Array) -> None:
+        if self._parts and not self._registrations.has_mattered:
+            self._draft.write_ahead(weights)
+
     def store(self, value: object) -> bool:
         """Whether the value has a place, which it lacks if a user's registration has shaped it."""
         key = self._parts and not self._registrations.has_mattered and fingerprints.key(self._parts)
         if key:
-            self._cache.store(key, (self._registrations.used, value))
+            with self._draft as draft:
+                draft.store(key, (self._registrations.used, value))
         return bool(key)
+
+    def close(self) -> None:
+        if self._parts:
+            self._draft.close()
 
 
 def _is_plain(value: Any) -> bool:

@@ -9,11 +9,11 @@ from ...dialects.core.types import Array
 from ...lowering.native.binary import Binary, Instructions
 from ...lowering.native.codegen.instructions import Constants, assemble
 from ...lowering.native.codegen.ir import Module
-from ...lowering.native.codegen.module import Modules, emit_kernels
+from ...lowering.native.codegen.module import Modules
 from ...lowering.native.object_code import linked
 from ...lowering.native.pipeline import plan
 from ...lowering.native.planning.cpu import CACHE_LINE, find_cpu
-from ...lowering.native.scheduling.plan import Plan, Progress
+from ...lowering.native.scheduling.plan import Plan
 from ...lowering.native.scheduling.scheduler import lanes_in_use
 from ..binary.guards import GUARD_BYTES
 from ..binary.machine import trim_heap
@@ -31,21 +31,21 @@ _LONG_TASK = 1 << 24
 def compile_function(
     main: func.FuncOp, modules: Modules, winograd: bool, progress: Callable[[int], None]
 ) -> Binary:
-    def phase(start: int, length: int) -> Progress:
-        return lambda done, total: progress(start + length * done // total)
+    def planned(share_done: float) -> None:
+        progress(15 + int(80 * share_done))
 
     modules.expect(sum(1 for _ in main.walk()))
     # No variable holds the plan, so that it is garbage by the time that LLVM is awaited.
-    program = translate(plan(main, modules.cpu, winograd, phase(15, 45)), modules, phase(60, 35))
+    program = translate(plan(main, modules.cpu, winograd, modules.function_of, planned), modules)
     binary = finish(*program, modules)
     progress(100)
     return binary
 
 
 def translate(
-    planned: Plan, modules: Modules, progress: Progress | None = None, guard: bool = False
+    planned: Plan, modules: Modules, guard: bool = False
 ) -> tuple[Instructions, Constants]:
-    functions, kernels, cpu = emit_kernels(planned, modules, progress), planned.kernels, modules.cpu
+    functions, kernels, cpu = modules.functions_of(planned), planned.kernels, modules.cpu
     program, constants = assemble(planned, planned.arena(GUARD_BYTES * guard), functions)
     is_small = sum(each.work for each in kernels) < _LEAST_WORK_FOR_THREADS
     distinct = {(each.nest, each.schedule): each for each in kernels}.values()
@@ -58,7 +58,7 @@ def translate(
 
 
 def finish(program: Instructions, constants: Constants, modules: Modules) -> Binary:
-    weights = _take_weights(constants)
+    modules.packed(weights := _take_weights(constants))
     binary = Binary(modules.cpu, modules.objects(), program, weights)
     if weights.nbytes > _MUCH_MEMORY:
         trim_heap()
@@ -93,11 +93,11 @@ def prepare(
 ) -> NativeProgram:
     """Compiles and loads a bare function. With `guard`, each run checks around its buffers."""
     with ObjectCompiler(target := find_cpu(cpu)) as modules:
-        program = translate(plan(main, target, winograd), modules, None, guard)
+        program = translate(plan(main, target, winograd), modules, guard)
         return NativeProgram(finish(*program, modules), threads, None, guard)
 
 
 def llvm_ir(main: func.FuncOp, cpu: str | None = None) -> str:
     modules = Modules(target := find_cpu(cpu))
-    emit_kernels(plan(main, target, winograd=True), modules)
+    modules.functions_of(plan(main, target, winograd=True))
     return str(linked([str(Module(target.triple)), *modules.texts], target.machine()))

@@ -11,13 +11,14 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from heapq import heappop, heappush
 from pathlib import Path
 from typing import IO, Self, cast
 
+from ...dialects.core.types import Array
 from ...lowering.native import object_code as program
 from ...lowering.native.codegen.module import Modules
 from ...lowering.native.planning.cpu import Cpu
@@ -39,14 +40,18 @@ class ObjectCompiler(Modules):
     """Leaving it as a context manager ends its workers."""
 
     def __init__(
-        self, cpu: Cpu, known: Mapping[str, bytes] | None = None, host: bytes | None = None
+        self,
+        cpu: Cpu,
+        known: Mapping[str, bytes] | None = None,
+        host: bytes | None = None,
+        on_packed: Callable[[Array], None] = lambda weights: None,
     ) -> None:
         """`known` has objects for this processor, by the digest of their IR.
 
         `host` is that of the host runtime.
         """
         super().__init__(cpu)
-        self._known, self.host = known or {}, host
+        self._known, self.host, self._on_packed = known or {}, host, on_packed
         self.compiled: dict[str, bytes | None] = {}
         """The objects of this program, by the digest of their IR."""
         self._waiting: list[tuple[int, str, str]] = []
@@ -67,6 +72,9 @@ class ObjectCompiler(Modules):
             self._put(key, text)
         if self._backlog > _TEXT_FOR_A_WORKER * (len(self._workers) + 1):
             self._start_worker()
+
+    def packed(self, weights: Array) -> None:
+        self._on_packed(weights)
 
     def objects(self) -> Sequence[bytes]:
         """Compiles here what no worker has taken, and then what one has failed at."""

@@ -1,7 +1,8 @@
 """The disk cache: a folder with one file for each key. Whatever goes wrong with it is a miss.
 
-A file holds a checksum of its key and its contents, and then a pickle whose arrays stand apart, so
-that they can be mapped. It gets its name only once it is whole, and is never changed.
+A file holds the value's large array, if it has one, so that this can be mapped. Then come a pickle
+of the rest, the array's length, and a checksum of the key and all that. The file gets its name only
+once it is whole, and is never changed.
 """
 
 from __future__ import annotations
@@ -15,26 +16,27 @@ import stat
 import tempfile
 import time
 import warnings
-from collections.abc import Sequence
-from concurrent import futures
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import TYPE_CHECKING, Any
 
 from ...dialects.errors import Error
-from ..spill_file import digest, read_chunks
+from ..spill_file import digest, in_background, read_chunks
 from .machine import collect_garbage
+
+if TYPE_CHECKING:
+    from ...dialects.core.types import Array
 
 _GIGABYTES = 10
 _MOST_FILES = 2000
 """Each write looks at all of them."""
-_CHECKSUM, _HEADER = 64, 72
-"""The bytes at which the checksum and the length end."""
+_LENGTH, _CHECKSUM = -72, -64
+"""The bytes at which these start, from the end of a file."""
 _LEAST_TO_MAP = 4 << 20
 """Less is copied, since each mapping keeps a file open."""
-_OURS = re.compile(r"[0-9a-f]{64}\.(relax|\w+\.draft)")
+_OURS = re.compile(r"[0-9a-f]{64}\.relax|xdsl_relax\.\w+\.draft")
 _SECONDS_TO_WRITE = 3600
 
 _log = logging.getLogger("xdsl_relax.cache")
@@ -56,9 +58,9 @@ class Cache:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 if not _is_private(status := os.fstat(file.fileno())):
                     raise OSError("someone else could write to it")
-                header = os.pread(file.fileno(), _HEADER, 0)
-                contents = read_chunks(file, _CHECKSUM, status.st_size)
-                if header[:_CHECKSUM] != digest(chain([key.encode()], contents)).encode():
+                end = max(status.st_size + _CHECKSUM, 0)
+                checksum = digest(chain([key.encode()], read_chunks(file, 0, end)))
+                if os.pread(file.fileno(), -_CHECKSUM, end) != checksum.encode():
                     raise OSError("it is damaged")
                 is_large = status.st_size >= _LEAST_TO_MAP
                 data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if is_large else file.read()
@@ -68,36 +70,10 @@ class Cache:
         with suppress(OSError):
             os.utime(path)
         _log.info("%s is loaded", path)
-        start = _HEADER + int.from_bytes(header[_CHECKSUM:], "little")
-        (pickled, lengths), arrays = pickle.loads(data[_HEADER:start]), list[memoryview]()
-        for length in lengths:
-            start += -start % mmap.PAGESIZE
-            arrays.append(memoryview(data)[start : (start := start + length)])
-        return pickle.loads(pickled, buffers=arrays)
+        length, view = int.from_bytes(data[_LENGTH:_CHECKSUM]), memoryview(data)
+        return pickle.loads(view[length:_LENGTH], buffers=[view[:length]])
 
-    def store(self, key: str, value: object) -> None:
-        path, arrays = f"{key}.relax", list[pickle.PickleBuffer]()
-        pickled = pickle.dumps(value, 5, buffer_callback=arrays.append)
-        index = pickle.dumps((pickled, [len(each.raw()) for each in arrays]))
-        contents: list[Any] = [len(index).to_bytes(_HEADER - _CHECKSUM, "little"), index]
-        for each in arrays:
-            contents += bytes(-(_CHECKSUM + sum(map(len, contents))) % mmap.PAGESIZE), each.raw()
-        try:
-            path = (folder := _folder()) / path
-            if _CHECKSUM + sum(map(len, contents)) > self.bound:
-                raise OSError("it is larger than the cache")
-            handle, draft = tempfile.mkstemp(".draft", f"{key}.", folder)
-            try:
-                with open(handle, "wb") as file:
-                    _write(file, key, contents)
-                os.replace(draft, path)
-            finally:
-                Path(draft).unlink(missing_ok=True)
-            self._evict(folder)
-        except OSError as error:
-            _log.info("%s is not written: %s", path, error.strerror or error)
-
-    def _evict(self, folder: Path) -> None:
+    def evict(self, folder: Path) -> None:
         """Keeps the entries that were used last, and drops the drafts of writers that died."""
         files: list[tuple[float, int, str]] = []
         for each in list(os.scandir(folder)):
@@ -111,22 +87,46 @@ class Cache:
                 Path(path).unlink(missing_ok=True)
 
 
-def _write(file: IO[bytes], key: str, contents: Sequence[Any]) -> None:
-    """Weights take long to write, so a thread does that while this one hashes and tidies up."""
-    parts, writing = [bytes(_CHECKSUM), *contents], None
-    with ExitStack() as threads:
-        with suppress(RuntimeError):  # Python is exiting, or has no thread to give.
-            if sum(map(len, contents)) >= _LEAST_TO_MAP:
-                pool = threads.enter_context(futures.ThreadPoolExecutor(1, "relax"))
-                writing = pool.submit(file.writelines, parts)
-        checksum = digest([key.encode(), *contents])
-        if writing:
-            collect_garbage()
-            writing.result()
-        else:
-            file.writelines(parts)
-    file.seek(0)
-    file.write(checksum.encode())
+class Draft(ExitStack[bool | None]):
+    """An entry that is being written. Closing it drops whatever was not stored."""
+
+    def __init__(self, cache: Cache) -> None:
+        super().__init__()
+        self._cache, self._array, self._begun = cache, memoryview(b""), self._begin
+
+    def write_ahead(self, array: Array) -> None:
+        """Weights take long to write, so a thread starts on them before the value is whole."""
+        if _LEAST_TO_MAP <= array.nbytes <= self._cache.bound:
+            self._array = array.data
+            self._begun = self.enter_context(in_background(self._begin))
+
+    def store(self, key: str, value: object) -> None:
+        path, array = f"{key}.relax", self._array
+        rest = pickle.dumps(value, 5, buffer_callback=lambda each: each.raw().obj is not array.obj)
+        rest += array.nbytes.to_bytes(_CHECKSUM - _LENGTH)
+        try:
+            if array.nbytes + len(rest) - _CHECKSUM > self._cache.bound:
+                raise OSError("it is larger than the cache")
+            checksum = digest([key.encode(), array, rest])
+            if array.nbytes:
+                collect_garbage()
+            with (draft := self._begun()).open("ab") as file:
+                file.writelines([rest, checksum.encode()])
+            self._cache.evict(draft.replace(path := draft.with_name(path)).parent)
+        except OSError as error:
+            _log.info("%s is not written: %s", path, error.strerror or error)
+
+    def _begin(self) -> Path:
+        handle, name = tempfile.mkstemp(".draft", "xdsl_relax.", _folder())
+        self.callback(_drop, name)
+        with open(handle, "wb") as file:
+            file.write(self._array)
+        return Path(name)
+
+
+def _drop(draft: str) -> None:
+    with suppress(OSError):
+        os.unlink(draft)
 
 
 def _folder() -> Path:

@@ -14,8 +14,8 @@ from support.c_source import SANITIZERS
 import xdsl_relax as rx
 from xdsl_relax import registry
 from xdsl_relax.dialects.xdsl_compat.exact_dense import keep_constants_exact
-from xdsl_relax.lowering.native import pipeline as native_pipeline
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
+from xdsl_relax.lowering.native.scheduling import units
 from xdsl_relax.runtime.backends import native
 from xdsl_relax.runtime.sources.modules import ModuleProgram
 
@@ -153,12 +153,12 @@ def on_native(module, threads, cpu, winograd, schedules=None):
     """
     program = ModuleProgram(module)
     function = program.specialize([each.shape for each in program.inputs])
-    scheduler = random_scheduler(schedules) if schedules else native_pipeline.choose_schedule
+    scheduler = random_scheduler(schedules) if schedules else units.choose_schedule
     caches = {"l1_bytes": 1024, "l2_bytes": 64} if schedules and schedules % 2 else {}
     with (
         patch.object(native, "find_cpu", lambda name: replace(find_cpu(name), **caches)),
         patch.object(native, "_LEAST_WORK_FOR_THREADS", 0),
-        patch.object(native_pipeline, "choose_schedule", scheduler),
+        patch.object(units, "choose_schedule", scheduler),
     ):
         return native.prepare(function, threads, cpu, winograd, guard=True)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -10,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -379,6 +381,20 @@ def test_a_full_disk(compiles, folder, least_for_a_thread, monkeypatch):
     assert not list(folder.glob("*.draft")) and compiles()
 
 
+def test_weights_that_were_written_ahead_go_if_compiling_fails(compiles, folder, monkeypatch):
+    def interrupt(compiler):
+        deadline = time.monotonic() + 60
+        while not list(folder.glob("*.draft")):
+            assert time.monotonic() < deadline
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cache, "_LEAST_TO_MAP", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(native.ObjectCompiler, "objects", interrupt)
+        compiles()
+    assert not list(folder.glob("*.draft")) and compiles() and not compiles()
+
+
 def test_a_read_only_disk_still_serves_what_it_has(compiles, folder, monkeypatch):
     def refuse(*args):
         raise OSError(errno.EROFS, "Read-only file system")
@@ -393,17 +409,22 @@ def test_a_read_only_disk_still_serves_what_it_has(compiles, folder, monkeypatch
 
 def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypatch):
     monkeypatch.setenv("XDSL_RELAX_CACHE_GB", "0.00035")
-    store, keys = cache.Cache(), [str(n) * 64 for n in range(5)]
-    for time, key in enumerate(keys[:3]):
-        store.store(key, (key, np.zeros(100_000, "uint8")))
-        os.utime(folder / f"{key}.relax", (time, time))
+    keys = [str(n) * 64 for n in range(5)]
+
+    def store(key, value):
+        with cache.Draft(cache.Cache()) as draft:
+            draft.store(key, value)
+
+    for used, key in enumerate(keys[:3]):
+        store(key, (key, np.zeros(100_000, "uint8")))
+        os.utime(folder / f"{key}.relax", (used, used))
     (folder / "notes").write_bytes(bytes(400_000))
-    assert store.load(keys[0])[0] == keys[0]
-    store.store(keys[3], np.zeros(100_000, "uint8"))
-    store.store(keys[4], np.zeros(400_000, "uint8"))
+    assert cache.Cache().load(keys[0])[0] == keys[0]
+    store(keys[3], np.zeros(100_000, "uint8"))
+    store(keys[4], np.zeros(400_000, "uint8"))
     assert sorted(each.name[0] for each in folder.iterdir()) == ["0", "2", "3", "n"]
     monkeypatch.setattr(cache, "_MOST_FILES", 3)
-    store.store(keys[4], None)
+    store(keys[4], None)
     assert sorted(each.name[0] for each in folder.iterdir()) == ["0", "3", "4", "n"]
 
 
@@ -425,6 +446,7 @@ def test_mapped_weights_outlast_their_entry(compiles, folder, monkeypatch):
     assert compiles()
     assert not compiles()
     function = rx.compile(model())
+    assert isinstance(next(iter(function._binaries.values())).code.weights.base.base.obj, mmap.mmap)
     shutil.rmtree(folder)
     assert not compiles(function) and not compiles(pickle.loads(pickle.dumps(function)))
 

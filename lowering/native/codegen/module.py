@@ -3,9 +3,10 @@
 import re
 from collections.abc import Hashable, Sequence
 
+from ....dialects.core.types import Array
 from ...stages.effects import CallOutside
 from ..planning.cpu import Cpu
-from ..scheduling.plan import Kernel, Plan, Progress
+from ..scheduling.plan import Kernel, Plan
 from .ir import Module
 from .kernel import emit_kernel, emit_trampoline
 
@@ -14,10 +15,39 @@ _LEAST_INSTRUCTIONS = 2000
 
 
 class Modules:
-    """Receives a program's LLVM IR, one module at a time. This class only keeps the texts."""
+    """Gathers a program's kernels into modules. This class only keeps the texts of those."""
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu, self.texts = cpu, list[str]()
+        self._unfinished = Module(cpu.triple)
+        self._by_nest, self._by_signature = dict[Hashable, str](), dict[Hashable, str]()
+
+    def function_of(self, kernel: Kernel) -> str:
+        """Writes a kernel's function, unless an equal kernel has one, and gives its name."""
+        if (repeated := (kernel.nest, kernel.schedule)) not in self._by_nest:
+            if (key := tuple(map(_signature, kernel.members))) not in self._by_signature:
+                self._by_signature[key] = self._write(kernel)
+            self._by_nest[repeated] = self._by_signature[key]
+        return self._by_nest[repeated]
+
+    def functions_of(self, plan: Plan) -> list[str]:
+        """Writes all that a plan still needs, and gives the name of each kernel's function."""
+        names = list(map(self.function_of, plan.kernels))
+        calls = (each for each in plan.steps if isinstance(each, CallOutside))
+        for pointers in sorted({len(plan.buffers_of(each)) for each in calls}):
+            emit_trampoline(self._unfinished, pointers)
+        self.add(self._unfinished.take_text())
+        self._by_nest.clear()  # The nests hold the weights.
+        return names
+
+    def _write(self, kernel: Kernel) -> str:
+        # Only letters and digits of a user's names reach a symbol.
+        words = re.findall(r"[A-Za-z0-9]+", kernel.name.replace("relax.", ""))
+        name = "_".join([f"kernel{len(self._by_signature)}", *words])[:80]
+        emit_kernel(module := self._unfinished, name, kernel, self.cpu)
+        if sum(each.length for each in module.functions.values()) >= _LEAST_INSTRUCTIONS:
+            self.add(module.take_text())
+        return name
 
     def expect(self, ops: int) -> None:
         """Receives the number of the program's ops, before the program is planned."""
@@ -25,41 +55,12 @@ class Modules:
     def add(self, text: str) -> None:
         self.texts.append(text)
 
+    def packed(self, weights: Array) -> None:
+        """Receives the program's weights, before its objects are asked for."""
+
     def objects(self) -> Sequence[bytes]:
         """The object code of the modules and of the host runtime, if a subclass compiles."""
         return ()
-
-
-def emit_kernels(plan: Plan, modules: Modules, progress: Progress | None = None) -> list[str]:
-    """Gives the name of each kernel's function. Equal kernels share one."""
-    cpu, names, kernels = modules.cpu, dict[Hashable, str](), list[str]()
-    module, known = Module(cpu.triple), dict[Hashable, str]()
-
-    def function_of(kernel: Kernel) -> str:
-        if (repeated := (kernel.nest, kernel.schedule)) not in known:
-            known[repeated] = emitted(kernel)
-        return known[repeated]
-
-    def emitted(kernel: Kernel) -> str:
-        key = tuple(map(_signature, kernel.members))
-        if key not in names:
-            # Only letters and digits of a user's names reach a symbol.
-            words = re.findall(r"[A-Za-z0-9]+", kernel.name.replace("relax.", ""))
-            names[key] = name = "_".join([f"kernel{len(names)}", *words])[:80]
-            emit_kernel(module, name, kernel, cpu)
-            if sum(each.length for each in module.functions.values()) >= _LEAST_INSTRUCTIONS:
-                modules.add(module.take_text())
-        return names[key]
-
-    for step in plan.kernels:
-        kernels.append(function_of(step))
-        if progress:
-            progress(len(kernels), len(plan.kernels))
-    calls = (each for each in plan.steps if isinstance(each, CallOutside))
-    for pointers in sorted({len(plan.buffers_of(each)) for each in calls}):
-        emit_trampoline(module, pointers)
-    modules.add(module.take_text())
-    return kernels
 
 
 def _signature(kernel: Kernel) -> Hashable:

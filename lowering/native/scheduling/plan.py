@@ -20,9 +20,6 @@ from ..planning.memory import Buffer, Pointer
 from ..planning.nest import LoopNest, extent, extents, itemsize, trips_of
 from .schedule import Schedule, Stores
 
-Progress = Callable[[int, int], None]
-"""Called with the number of parts of a job that are done, and their total."""
-
 THREADS_SYMBOL = Symbol(Origin(object(), None, "threads"), 1, 1 << 20)
 THREADS = size_of(Affine.of(THREADS_SYMBOL))
 """How many threads run the program."""

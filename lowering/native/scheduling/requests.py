@@ -66,7 +66,7 @@ class ScheduleRequests:
     def address(self, kernels: Sequence[Kernel]) -> None:
         """Finds the origin that each request is for. Without a `part`, it is the op's first."""
         candidates: defaultdict[object, dict[str, Kernel]] = defaultdict(dict)
-        for kernel, part in number_parts(kernels if self._texts else ()).items():
+        for kernel, part in number_parts(kernels).items():
             for op in kernel.sources:
                 candidates[op.attributes.get(_NUMBER)][str(part)] = kernel
         for number, (op, text) in enumerate(self._texts):

@@ -11,7 +11,7 @@ from support import assert_same, main_of
 from support.dot_programs import integers
 
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.codegen.module import Modules, emit_kernels
+from xdsl_relax.lowering.native.codegen.module import Modules
 from xdsl_relax.lowering.native.object_code import linked
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning import cpu as cpus
@@ -25,7 +25,7 @@ def product(x):
 
 
 def assembly(function, array, cpu):
-    emit_kernels(plan(main_of(function, array), cpu, winograd=True), modules := Modules(cpu))
+    (modules := Modules(cpu)).functions_of(plan(main_of(function, array), cpu, winograd=True))
     return cpu.machine().emit_assembly(linked(modules.texts, cpu.machine()))
 
 

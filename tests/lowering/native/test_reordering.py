@@ -10,7 +10,7 @@ import pytest
 from support import main_of, sweep
 
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.codegen.module import Modules, emit_kernels
+from xdsl_relax.lowering.native.codegen.module import Modules
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.lowering.native.scheduling.schedule import Stores
@@ -123,6 +123,6 @@ def test_random_permutations(seed):
 
 def test_realigned_rows_compile_for_neon():
     steps, cpu = planned(ops.permute_dims, [sample((401, 403))], "neon")
-    emit_kernels(steps, modules := Modules(cpu))
+    (modules := Modules(cpu)).functions_of(steps)
     assembly = "".join(cpu.machine().emit_assembly(llvm.parse_assembly(e)) for e in modules.texts)
     assert "stnp" in assembly and "prfm" in assembly

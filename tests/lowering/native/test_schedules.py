@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import StringAttr, UnitAttr
 
 import xdsl_relax as rx
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.codegen.module import Modules, emit_kernels
+from xdsl_relax.lowering.native.codegen.module import Modules
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu
 from xdsl_relax.lowering.native.scheduling.report import format_plan
@@ -132,7 +132,7 @@ def schedules(kind, text=None):
 
 
 def llvm_ir(steps):
-    emit_kernels(steps, modules := Modules(find_cpu("avx2")))
+    (modules := Modules(find_cpu("avx2"))).functions_of(steps)
     return modules.texts
 
 

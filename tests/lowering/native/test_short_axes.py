@@ -11,7 +11,7 @@ from support.native_programs import CPUS, integers
 
 import xdsl_relax as rx
 from xdsl_relax import ops
-from xdsl_relax.lowering.native.codegen.module import Modules, emit_kernels
+from xdsl_relax.lowering.native.codegen.module import Modules
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning.cpu import find_cpu
 
@@ -62,7 +62,7 @@ def test_values_agree_with_the_reference(name, is_open, cpu):
 @pytest.mark.parametrize("name", RESHAPING)
 def test_open_sizes_make_no_lane_divide(name):
     cpu = find_cpu("avx512")
-    emit_kernels(plan(main_of(PROGRAMS[name], OPEN), cpu, False), modules := Modules(cpu))
+    (modules := Modules(cpu)).functions_of(plan(main_of(PROGRAMS[name], OPEN), cpu, False))
     text = "".join(modules.texts)
     assert "<16 x float>" in text and not re.search(r"[su](div|rem) <\d+ x i64>", text)
 
