@@ -9,14 +9,17 @@ first, so that a vector holds neighbouring pixels.
 import math
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from ....dialects.core.dtypes import is_float
 from ....dialects.core.sizes import typical
 from ....dialects.core.types import TensorSpec
 from ....dialects.indexing import Layout
+from ....dialects.layout.derived_rule import DerivedRule
+from ....dialects.ops.layout import MovingOp
 from ....dialects.ops.nn.convolution import AnyConvOp
 from ....dialects.ops.nn.named_axes import sizes_in
+from ....dialects.rules import registry, storage
 from ....dialects.rules.inference import attrs_of
 from ....passes.layout import LayoutChoice
 from ....passes.layout.convert import Conversion
@@ -34,7 +37,27 @@ def choose_layouts(module: ModuleOp, cpu: Cpu) -> None:
         return as_request(f"NC{op.SPATIAL}" if _suits_pixels(op, cpu) else f"N{op.SPATIAL}C")
 
     conversion = Conversion(request_of, cost=_cost)
-    conversion.apply(module, conversion.plan(module))
+    if any(_may_start_a_change(op, conversion) for op in module.walk()):
+        conversion.apply(module, conversion.plan(module))
+
+
+def _may_start_a_change(op: Operation, conversion: Conversion) -> bool:
+    """Whether an op may offer the planner a new layout. A transformer often has no such op."""
+    rule = registry.lookup(op.name, registry.LAYOUT_RULE)
+    if conversion.request_of(op) or storage.PROPERTY in op.properties:
+        return True
+    if not isinstance(op, MovingOp):
+        return not isinstance(rule, DerivedRule | None)
+    neighbours = op.x.owner, *(use.operation for use in op.result.uses)
+    return not all(_keeps_its_layout(each, conversion) for each in neighbours)
+
+
+def _keeps_its_layout(owner: Operation | Block, conversion: Conversion) -> bool:
+    """A layout may pass through a block, a call or a loop, which are not registered ops."""
+    if isinstance(owner, Block) or isinstance(owner, MovingOp) or not registry.find(owner.name):
+        return False
+    options = conversion.options_of(owner)
+    return options is None or options.is_fixed
 
 
 def _suits_pixels(op: AnyConvOp, cpu: Cpu) -> bool:
