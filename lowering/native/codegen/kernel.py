@@ -319,11 +319,12 @@ class _KernelWriter:
         def smaller(length: int) -> None:
             enter(Span(builder.sub(stop, builder.and_(rest, I64(2 * length - 1))), length))
 
-        end = builder.sub(stop, rest)
-        code.repeat_if_any(start, end, tile, lambda at: enter(Span(at, tile, tile)))
+        end, longest = builder.sub(stop, rest), self.schedule.most_trips.get(axis, tile)
+        if longest >= tile:
+            code.repeat_if_any(start, end, tile, lambda at: enter(Span(at, tile, tile)))
         if axis is not scope.lane_axis:
             for bit in (1 << n for n in reversed(range(tile.bit_length()))):
-                if any(each & bit for each in range(0, tile, unit)):
+                if any(each & bit for each in range(0, min(tile, longest + 1), unit)):
                     is_set = builder.icmp_unsigned("!=", builder.and_(rest, I64(bit)), I64(0))
                     code.either(is_set, partial(smaller, bit))
         elif unit != tile:

@@ -58,6 +58,8 @@ class Schedule:
     """If set, a task adds so many of a sum's terms to all its tiles before it takes the next."""
     split: Mapping[Var, int] = field(default_factory=dict[Var, int])
     """The axes along which tasks are cut for many threads, each with a task's least length."""
+    most_trips: Mapping[Var, int] = field(default_factory=dict[Var, int])
+    """In a variant for small sizes: how long some loops can be. No code is written for more."""
 
     def tile_length(self, axis: Var) -> int:
         return self.tile.get(axis, 1)

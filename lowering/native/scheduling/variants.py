@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects.core.sizes import SizeLike, maximum
+from ....dialects.te.expr import Var
 from ..planning.cpu import Cpu
 from ..planning.nest import extent, stride
 from .packing import is_fixed
@@ -35,8 +36,12 @@ def variants(kernels: Sequence[Kernel], cpu: Cpu) -> list[list[Kernel]]:
 
 def _rows(kernel: Kernel) -> SizeLike:
     """How often each element of the packed operand is read."""
+    return math.prod(map(extent, _row_axes(kernel)))
+
+
+def _row_axes(kernel: Kernel) -> list[Var]:
     free = kernel.schedule.panel.free if kernel.schedule.panel is not None else ()
-    return math.prod(extent(axis) for axis in kernel.nest.axes if axis not in free)
+    return [axis for axis in kernel.nest.axes if axis not in free]
 
 
 def _without_packing(kernel: Kernel, cpu: Cpu) -> Kernel:
@@ -51,4 +56,7 @@ def _without_packing(kernel: Kernel, cpu: Cpu) -> Kernel:
         schedule = with_split(nest, with_tasks(nest, Schedule(nest.axes)))
     else:
         return kernel
+    schedule = replace(
+        schedule, most_trips=dict.fromkeys(_row_axes(kernel), _FEWEST_ROWS_TO_PACK - 1)
+    )
     return replace(kernel, schedule=schedule, role=".few_rows", asked=())

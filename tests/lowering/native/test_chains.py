@@ -11,9 +11,11 @@ from support.native_programs import normal
 
 import xdsl_relax as rx
 from xdsl_relax import ops
+from xdsl_relax.lowering.native.codegen.ir import Module
+from xdsl_relax.lowering.native.codegen.kernel import emit_kernel
 from xdsl_relax.lowering.native.pipeline import plan
 from xdsl_relax.lowering.native.planning import chains
-from xdsl_relax.lowering.native.planning.cpu import host
+from xdsl_relax.lowering.native.planning.cpu import find_cpu, host
 from xdsl_relax.runtime.backends import native
 from xdsl_relax.runtime.sources.modules import ModuleProgram
 
@@ -49,7 +51,7 @@ def test_attention_is_right_at_every_size(attention):
     keys = rx.TensorSpec((3, "keys", 16))
     module = rx.trace(attention, rx.TensorSpec((3, "queries", 16)), keys, keys)
     run, reference = on_native(module, 3, "host", True), rx.compile(module, "numpy")
-    for queries, keys in [(1, 70), (7, 7), (8, 9), (131, 150), (0, 3), (5, 0)]:
+    for queries, keys in [(1, 70), (4, 5), (7, 7), (8, 9), (131, 150), (0, 3), (5, 0)]:
         arrays = [normal(3, n, 16, seed=seed) for seed, n in enumerate((queries, keys, keys))]
         assert_same(run(arrays)[0], reference(*arrays))
 
@@ -219,6 +221,16 @@ def test_one_query_does_not_copy_the_keys():
         program, arrays = function.bind([normal(3, queries, 16), *[normal(3, 500, 16)] * 2], {})
         others = [each for each in program.profile(arrays, 1) if "|" not in each.name]
         assert (sum(each.bytes for each in others) > arrays[1].nbytes) == copies
+
+
+def test_the_variant_for_few_rows_has_no_code_for_many():
+    x, y = rx.TensorSpec(("rows", 64)), rx.TensorSpec((64, 960))
+    *_, many, few = plan(main_of(ops.matmul, x, y), cpu := find_cpu("avx512"), False).kernels
+    products = []
+    for kernel in many, few:
+        emit_kernel(module := Module(cpu.triple), "product", kernel, cpu)
+        products.append(str(module).count("fmuladd"))
+    assert few.role == ".few_rows" and products[1] < products[0] / 2
 
 
 @pytest.mark.parametrize(
