@@ -5,7 +5,7 @@ This file is also the program of a worker process, so it imports nothing but llv
 
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -44,11 +44,15 @@ def object_code(text: str, machine: Any) -> bytes:
     return machine.emit_object(optimize(text, machine))
 
 
+def objects_of(texts: Mapping[str, str], machine: Any) -> dict[str, bytes]:
+    return {key: object_code(text, machine) for key, text in texts.items()}
+
+
 def _serve() -> None:
-    """Answers each pickled text on standard input with its object, until that input is closed."""
+    """Answers each pickled batch of texts on standard input with their objects, until it is closed."""
     machine, requests, answers = target_machine(*sys.argv[1:4]), sys.stdin.buffer, sys.stdout.buffer
     while requests.peek():  # pyright: ignore
-        pickle.dump(object_code(pickle.load(requests), machine), answers)
+        pickle.dump(objects_of(pickle.load(requests), machine), answers)
         answers.flush()
 
 

@@ -79,14 +79,14 @@ class ObjectCompiler(Modules):
     def objects(self) -> Sequence[bytes]:
         """Compiles here what no worker has taken, and then what one has failed at."""
         machine = self.cpu.machine()
-        if self._workers and self._backlog > 4 * _TEXT_FOR_A_WORKER:
-            collect_garbage()
         self._close()
         for threads in ([], [thread for _, thread in self._workers]):
             for each in filter(threading.Thread.is_alive, threads):
                 each.join()
-            for key, text in self._jobs():
-                self.compiled[key] = program.object_code(text, machine)
+            for batch in self._batches(share=0):
+                self.compiled.update(program.objects_of(batch, machine))
+                collect_garbage()  # By now each worker has a batch that lasts through this.
+            collect_garbage()
         self.host = self.host or self.compiled.pop(_HOST, None) or _host_runtime(self.cpu)
         return [*cast(Iterator[bytes], self.compiled.values()), self.host]
 
@@ -113,15 +113,18 @@ class ObjectCompiler(Modules):
             self._is_closed = True
             self._changed.notify_all()
 
-    def _jobs(self) -> Iterator[tuple[str, str]]:
+    def _batches(self, share: float) -> Iterator[dict[str, str]]:
+        """Yields one text at a time, and once all are written, a share of those that are left."""
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._is_closed)
                 if not self._waiting:
                     return
-                _, key, text = heappop(self._waiting)
-                self._backlog -= len(text)
-            yield key, text
+                batch, left = dict[str, str](), self._backlog * (1 - share * self._is_closed)
+                while self._waiting and (not batch or self._backlog + self._waiting[0][0] > left):
+                    _, key, batch[key] = heappop(self._waiting)
+                    self._backlog -= len(batch[key])
+            yield batch
 
     def _start_worker(self) -> bool:
         """Whether there is one more."""
@@ -146,13 +149,14 @@ class ObjectCompiler(Modules):
 
     def _feed(self, process: subprocess.Popen[bytes]) -> None:
         requests, answers = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
-        for key, text in self._jobs():
+        for batch in self._batches(share=1 / (self._most_workers + 2)):
             try:
-                requests.write(pickle.dumps(text))
+                requests.write(pickle.dumps(batch))
                 requests.flush()
-                self.compiled[key] = pickle.load(answers)
+                self.compiled.update(pickle.load(answers))
             except Exception:  # Whatever became of the worker, this process can do without it.
-                self._put(key, text)
+                for key, text in batch.items():
+                    self._put(key, text)
                 return
 
 

@@ -24,7 +24,6 @@ from typing import TYPE_CHECKING, Any
 
 from ...dialects.errors import Error
 from ..spill_file import digest, in_background, read_chunks
-from .machine import collect_garbage
 
 if TYPE_CHECKING:
     from ...dialects.core.types import Array
@@ -108,8 +107,6 @@ class Draft(ExitStack[bool | None]):
             if array.nbytes + len(rest) - _CHECKSUM > self._cache.bound:
                 raise OSError("it is larger than the cache")
             checksum = digest([key.encode(), array, rest])
-            if array.nbytes:
-                collect_garbage()
             with (draft := self._begun()).open("ab") as file:
                 file.writelines([rest, checksum.encode()])
             self._cache.evict(draft.replace(path := draft.with_name(path)).parent)
