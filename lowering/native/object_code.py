@@ -49,7 +49,7 @@ def objects_of(texts: Mapping[str, str], machine: Any) -> dict[str, bytes]:
 
 
 def _serve() -> None:
-    """Answers each pickled batch of texts on standard input with their objects, until it is closed."""
+    """Answers each pickled batch of texts on standard input with its objects, until that ends."""
     machine, requests, answers = target_machine(*sys.argv[1:4]), sys.stdin.buffer, sys.stdout.buffer
     while requests.peek():  # pyright: ignore
         pickle.dump(objects_of(pickle.load(requests), machine), answers)

@@ -54,7 +54,7 @@ def _may_start_a_change(op: Operation, conversion: Conversion) -> bool:
 
 def _keeps_its_layout(owner: Operation | Block, conversion: Conversion) -> bool:
     """A layout may pass through a block, a call or a loop, which are not registered ops."""
-    if isinstance(owner, Block) or isinstance(owner, MovingOp) or not registry.find(owner.name):
+    if isinstance(owner, Block | MovingOp) or not registry.find(owner.name):
         return False
     options = conversion.options_of(owner)
     return options is None or options.is_fixed
