@@ -20,7 +20,7 @@ from ..dialects.core.registrations import Snapshot
 from ..dialects.core.sizes import Dim
 from ..dialects.errors import Error, LinkError
 from .binary import machine
-from .binary.cache import Cache, Draft
+from .binary.cache import Cache, CacheDraft
 from .options import Built, Options
 from .sources import fingerprints
 from .sources.contents import Contents
@@ -102,7 +102,7 @@ class _Entry:
         if options.backend == "native" and options.cache:
             self._cache, digest = Cache(), contents and contents.digest
             if self._cache.bound > 0 and _is_plain(parts) and (digest or not registrations):
-                self._parts, self._draft = (digest, parts), Draft(self._cache)
+                self._parts, self._draft = (digest, parts), CacheDraft(self._cache)
 
     def load(self) -> Any:
         key = self._parts and fingerprints.key(self._parts)

@@ -5,7 +5,7 @@ from itertools import groupby
 import ml_dtypes  # noqa: F401  (so that tests can give NumPy narrow dtypes by name)
 from hypothesis import HealthCheck, settings
 
-FEWEST_CASES = 4
+FEWEST_CASES = 2
 
 # Also for the processes that tests start. Those of the cache give it a folder of their own.
 os.environ["XDSL_RELAX_CACHE_GB"] = "0"

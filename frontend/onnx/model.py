@@ -62,16 +62,18 @@ def load_model(source: Source) -> LoadedModel:
     return model
 
 
-def _parts(stream: IO[bytes]) -> Iterator[tuple[wire.Span, bytes]]:
+def _parts(stream: IO[bytes]) -> Iterator[tuple[wire.Excerpt, bytes]]:
     def read(start: int, stop: int) -> bytes:
         stream.seek(start)
         return stream.read(stop - start)
 
-    for span in wire.split(read, wire.Span(0, 0, stream.seek(0, os.SEEK_END))):
-        yield span, read(span.start, span.stop)
+    for excerpt in wire.split(read, wire.Excerpt(0, 0, stream.seek(0, os.SEEK_END))):
+        yield excerpt, read(excerpt.start, excerpt.stop)
 
 
-def parse_model(parts: Iterable[tuple[wire.Span, bytes]], where: str | None = None) -> LoadedModel:
+def parse_model(
+    parts: Iterable[tuple[wire.Excerpt, bytes]], where: str | None = None
+) -> LoadedModel:
     with _reading(where):
         model = LoadedModel(proto := ModelProto(), wire.merge(proto, parts))
     return _checked(model, where)

@@ -21,7 +21,7 @@ _NUMBER, _BYTES = 0, 2
 _LONGEST_NUMBER = 10
 
 
-class Span(NamedTuple):
+class Excerpt(NamedTuple):
     """Whole fields of the model, its graph or an initializer, or at depth 3 a weight's bytes."""
 
     depth: int
@@ -29,7 +29,7 @@ class Span(NamedTuple):
     stop: int
 
 
-def split(read: Callable[[int, int], bytes], whole: Span) -> Iterator[Span]:
+def split(read: Callable[[int, int], bytes], whole: Excerpt) -> Iterator[Excerpt]:
     """Cuts a message at its large fields. `read` gives the bytes between two positions."""
     depth, start, stop = whole
     at = start
@@ -42,15 +42,15 @@ def split(read: Callable[[int, int], bytes], whole: Span) -> Iterator[Span]:
         if kind not in (_NUMBER, _BYTES) or number < 0 or end > stop:
             break  # Whatever is unusual or broken goes to protobuf, with all that follows it.
         if end - body >= _LARGE:
-            yield Span(depth, start, at)
+            yield Excerpt(depth, start, at)
             if field == _PATH[depth]:
-                yield from split(read, Span(depth + 1, body, end))
+                yield from split(read, Excerpt(depth + 1, body, end))
             start = end if field == _PATH[depth] else at
         at = end
-    yield Span(depth, start, stop)
+    yield Excerpt(depth, start, stop)
 
 
-def merge(model: ModelProto, parts: Iterable[tuple[Span, bytes]]) -> dict[int, bytes]:
+def merge(model: ModelProto, parts: Iterable[tuple[Excerpt, bytes]]) -> dict[int, bytes]:
     """Fills a model, and gives the `raw_data` that its initializers then lack, by position."""
     messages: list[Any] = [model]
     weights: dict[int, bytes] = {}

@@ -86,7 +86,7 @@ class Cache:
                 Path(path).unlink(missing_ok=True)
 
 
-class Draft(ExitStack[bool | None]):
+class CacheDraft(ExitStack[bool | None]):
     """An entry that is being written. Closing it drops whatever was not stored."""
 
     def __init__(self, cache: Cache) -> None:

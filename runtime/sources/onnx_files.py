@@ -26,12 +26,12 @@ def adopt(kind: Kind, model: ModelProto, entry: str | None) -> Contents:
 
 
 def parse(kind: Kind, contents: Contents) -> Program:
-    spans = list(wire.split(contents.data.peek, wire.Span(0, 0, contents.data.size)))
-    with contents.data.reading([each[1:] for each in spans]) as parts:
+    excerpts = list(wire.split(contents.data.peek, wire.Excerpt(0, 0, contents.data.size)))
+    with contents.data.reading([each[1:] for each in excerpts]) as parts:
         from ...frontend.onnx.model import data_files, load_data_files, parse_model
         from .onnx_models import OnnxProgram
 
-        model = parse_model(zip(spans, parts), contents.name)
+        model = parse_model(zip(excerpts, parts), contents.name)
     digests = contents.digests_of(data_files(model.proto))
     if contents.path and digests:
         load_data_files(model, contents.path, contents.name)

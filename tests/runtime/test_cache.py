@@ -412,7 +412,7 @@ def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypat
     keys = [str(n) * 64 for n in range(5)]
 
     def store(key, value):
-        with cache.Draft(cache.Cache()) as draft:
+        with cache.CacheDraft(cache.Cache()) as draft:
             draft.store(key, value)
 
     for used, key in enumerate(keys[:3]):

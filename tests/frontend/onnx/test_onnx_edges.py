@@ -153,7 +153,7 @@ def test_large_weights_are_read_once(is_external, tmp_path):
 
 def test_a_damaged_file_is_read_as_protobuf_reads_it():
     def by_us(data):
-        spans = wire.split(lambda start, stop: data[start:stop], wire.Span(0, 0, len(data)))
+        spans = wire.split(lambda start, stop: data[start:stop], wire.Excerpt(0, 0, len(data)))
         raw_data = wire.merge(
             model := onnx.ModelProto(), ((e, data[e.start : e.stop]) for e in spans)
         )
