@@ -14,8 +14,13 @@ from ..dialects.xdsl_compat.frontends import Universe
 
 def _lazy(module: str, name: str) -> Callable[[], Any]:
     def load() -> Any:
-        _shorten_errors()
-        return getattr(import_module(module, __package__), name)
+        from ..runtime.binary.machine import age_imports, rare_collections
+
+        with rare_collections():
+            _shorten_errors()
+            found = getattr(import_module(module, __package__), name)
+            age_imports()
+        return found
 
     return load
 
