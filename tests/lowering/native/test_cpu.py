@@ -65,3 +65,9 @@ def test_any_x86_processor_multiplies_bytes_and_rounds(monkeypatch, features):
     if cpu.runs_on(cpus.host()):
         y = (X.astype("int32") @ W).astype("float32") / 4096
         assert_same(native.prepare(main_of(function, X), 1, "odd")([X])[0], np.floor(y) + y.round())
+
+
+@pytest.mark.parametrize("function", [ops.ceil, ops.floor, ops.round, ops.trunc])
+def test_float16_is_rounded_in_vectors(function):
+    code = assembly(function, np.ones(4096, "float16"), cpus.find_cpu("avx2"))
+    assert "vroundps" in code and "vroundss" not in code

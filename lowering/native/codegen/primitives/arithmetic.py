@@ -49,6 +49,10 @@ def emit_call(code: Code, node: Call, values: Sequence[IrValue]) -> IrValue:
             if isinstance(operand, Const) and operand.value == operand.value:
                 beyond = code.builder.fcmp_ordered(">" if primitive == "max" else "<", bound, value)
                 return code.builder.select(beyond, bound, value)
+    is_rounding = primitive in ("ceil", "floor", "round", "trunc")
+    if is_rounding and node.dtype == "float32" and any(e.dtype == "float16" for e in last.operands):
+        # Without a fence, LLVM would round in float16, which it does lane by lane.
+        values = [code.intrinsic("arithmetic.fence", *values)]
     if (exponent := plain_exponent(node)) is not None:
         return _plain_power(code, values[0], exponent)
     if primitive in ("div", "rem", "floordiv", "mod") and not is_float(node.dtype):
