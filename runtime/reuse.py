@@ -9,14 +9,14 @@ has the object of the host runtime.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..dialects.core.registrations import Snapshot
+from ..dialects.core.registrations import Key, Snapshot
 from ..dialects.core.sizes import Dim
 from ..dialects.errors import Error, LinkError
 from .binary import machine
@@ -107,10 +107,13 @@ class _Entry:
     def load(self) -> Any:
         key = self._parts and fingerprints.key(self._parts)
         used, value = (key and self._cache.load(key)) or ((), None)
-        return value if self._registrations.values.keys().isdisjoint(used) else None
+        return value if self._is_untouched(used) else None
+
+    def _is_untouched(self, used: Iterable[Key]) -> bool:
+        return self._registrations.values.keys().isdisjoint(used)
 
     def write_ahead(self, weights: Array) -> None:
-        if self._parts and not self._registrations.has_mattered:
+        if self._parts and self._is_untouched(self._registrations.used):
             self._draft.write_ahead(weights)
 
     def store(self, value: object) -> bool:

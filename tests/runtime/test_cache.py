@@ -395,6 +395,15 @@ def test_weights_that_were_written_ahead_go_if_compiling_fails(compiles, folder,
     assert not list(folder.glob("*.draft")) and compiles() and not compiles()
 
 
+def test_weights_that_have_no_place_are_not_written_ahead(compiles, monkeypatch):
+    written = []
+    monkeypatch.setattr(cache.CacheDraft, "write_ahead", lambda _, array: written.append(array))
+    assert compiles() and len(written) == 1
+    with registry.scope():
+        register_converter("Mul")(lambda node, x, w: x + w)
+        assert compiles(expected=X + 2) and len(written) == 1
+
+
 def test_a_read_only_disk_still_serves_what_it_has(compiles, folder, monkeypatch):
     def refuse(*args):
         raise OSError(errno.EROFS, "Read-only file system")
