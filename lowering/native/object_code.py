@@ -20,7 +20,10 @@ def target_machine(triple: str, name: str, features: str, *, for_linker: bool = 
 
 
 def optimize(text: str, machine: Any) -> Any:
-    """Runs only clean-up passes. LLVM's loop passes would undo our tiling and vectorisation."""
+    """Runs only clean-up passes. LLVM's loop passes would undo our tiling and vectorisation.
+
+    Combining instructions takes a tenth of LLVM's time, but some ops run a third slower without it.
+    """
     module = llvm.parse_assembly(text)
     module.data_layout = str(machine.target_data)
     module.verify()
