@@ -33,8 +33,9 @@ _FIRST_WORDS = {
     "unrolls": "unroll",
 }
 """The first words to print, by field. The other fields follow, under their own names."""
-_TYPES = {each.name: each.type for each in fields(Schedule) if each.name not in ("rows", "turn")}
-"""The type of each field that has a word. A chain derives the others."""
+_DERIVED = "rows", "turn", "most_trips"
+"""The fields that a chain or a variant sets. They have no word, as a wrong one changes values."""
+_TYPES = {each.name: each.type for each in fields(Schedule) if each.name not in _DERIVED}
 WORDS = {name: _FIRST_WORDS.get(name, name) for name in (*_FIRST_WORDS, *_TYPES)}
 """The word for each field."""
 _COUNT = "[1-9][0-9]{0,17}"

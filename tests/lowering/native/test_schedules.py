@@ -62,6 +62,7 @@ def test_random_schedules_agree_with_numpy(name):
         ("grows=yes", "needs an open size"),
         ("part=1", "no kernel with that `part`"),
         ("part=0.few_rows", "no kernel with that `part`"),
+        ("most_trips=i0:1", "expected `WORD=VALUE`"),
         ("vector=i0 vector=i1", "`vector` is given twice"),
         ("vector=i0,i1", "must name one loop"),
         ("vector=i2", r"there is no loop `i2` .* has the loops i0:37,i1:70"),
