@@ -120,11 +120,15 @@ class ObjectCompiler(Modules):
                 self._changed.wait_for(lambda: self._waiting or self._is_closed)
                 if not self._waiting:
                     return
-                batch, left = dict[str, str](), self._backlog * (1 - share * self._is_closed)
-                while self._waiting and (not batch or self._backlog + self._waiting[0][0] > left):
-                    _, key, batch[key] = heappop(self._waiting)
-                    self._backlog -= len(batch[key])
+                batch, room = dict[str, str](), share * self._backlog if self._is_closed else 0
+                while self._waiting and (not batch or self._longest_text() < room):
+                    _, key, text = heappop(self._waiting)
+                    batch[key], room = text, room - len(text)
+                    self._backlog -= len(text)
             yield batch
+
+    def _longest_text(self) -> int:
+        return len(self._waiting[0][-1])
 
     def _start_worker(self) -> bool:
         """Whether there is one more."""
