@@ -35,7 +35,8 @@ _LENGTH, _CHECKSUM = -72, -64
 """The bytes at which these start, from the end of a file."""
 _LEAST_TO_MAP = 4 << 20
 """Less is copied, since each mapping keeps a file open."""
-_OURS = re.compile(r"[0-9a-f]{64}\.relax|xdsl_relax\.\w+\.draft")
+_OURS = re.compile(r"[0-9a-f]{64}\.(relax|\w+\.draft)")
+_NO_KEY_YET = "0" * 64
 _SECONDS_TO_WRITE = 3600
 
 _log = logging.getLogger("xdsl_relax.cache")
@@ -107,14 +108,16 @@ class CacheDraft(ExitStack[bool | None]):
             if array.nbytes + len(rest) - _CHECKSUM > self._cache.bound:
                 raise OSError("it is larger than the cache")
             checksum = digest([key.encode(), array, rest])
-            with (draft := self._begun()).open("ab") as file:
+            # Appending would make the draft anew if another process has evicted it meanwhile.
+            with (draft := self._begun()).open("r+b") as file:
+                file.seek(array.nbytes)
                 file.writelines([rest, checksum.encode()])
             self._cache.evict(draft.replace(path := draft.with_name(path)).parent)
         except OSError as error:
             _log.info("%s is not written: %s", path, error.strerror or error)
 
     def _begin(self) -> Path:
-        handle, name = tempfile.mkstemp(".draft", "xdsl_relax.", _folder())
+        handle, name = tempfile.mkstemp(".draft", f"{_NO_KEY_YET}.", _folder())
         self.callback(_drop, name)
         with open(handle, "wb") as file:
             file.write(self._array)

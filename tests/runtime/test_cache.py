@@ -395,6 +395,15 @@ def test_weights_that_were_written_ahead_go_if_compiling_fails(compiles, folder,
     assert not list(folder.glob("*.draft")) and compiles() and not compiles()
 
 
+def test_a_draft_that_is_evicted_early_leaves_no_entry(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_LEAST_TO_MAP", 0)
+    with cache.CacheDraft(cache.Cache()) as draft:
+        draft.write_ahead(weights := np.ones(100, "uint8"))
+        draft._begun().unlink()
+        draft.store("1" * 64, weights)
+    assert not list(folder.iterdir())
+
+
 def test_weights_that_have_no_place_are_not_written_ahead(compiles, monkeypatch):
     written = []
     monkeypatch.setattr(cache.CacheDraft, "write_ahead", lambda _, array: written.append(array))
